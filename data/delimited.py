@@ -1,0 +1,113 @@
+"""Read a table of counts from CSV or TSV."""
+
+import csv
+import gzip
+import io
+import os
+import re
+import zlib
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from .counts import Counts
+from .errors import InputError
+
+# What the corner cell calls the first column decides how the table is laid out.
+_CATEGORY_WORDS = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories"
+_ROW_WORDS = r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|index|position|year"
+_SUFFIX = r"[ _.-]?(ids?|names?)?"
+
+
+def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) -> Counts:
+    """Read a comma-, tab- or semicolon-separated table with a header line, gzipped or not.
+
+    The first column holds the row names if it holds text, or if its header is blank or a word such as
+    ``sample`` or ``id``. A header such as ``Taxa`` or ``OTU ID`` says that the file's lines are categories.
+
+    Parameters
+    ----------
+    path : path
+    transpose : bool, optional
+        Whether the file's lines are categories. By default the corner cell decides.
+    """
+    text = _read_text(Path(path))
+    try:
+        frame, corner = _parse(text)
+        if transpose is None:
+            transpose = _is_word(corner, _CATEGORY_WORDS)
+        return Counts(frame.T if transpose else frame)
+    except (InputError, pd.errors.ParserError, csv.Error) as error:
+        raise InputError(f"{path}: {str(error).strip()}") from None
+
+
+def _read_text(path: Path) -> str:
+    raw = path.read_bytes()
+    if path.suffix.lower() == ".gz":
+        try:
+            raw = gzip.decompress(raw)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is not a whole gzip file: {error}") from None
+    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise InputError(f"{path} is not text; save it as CSV or TSV.")
+    return str(match)
+
+
+def _parse(text: str) -> tuple[pd.DataFrame, str]:
+    """The table as the file lays it out, and its corner cell."""
+    separator = max("\t;,", key=text[:100_000].count)
+    records = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    filled = (record for record in records if any(cell.strip() for cell in record))
+    # Titles and comments fill one cell; a header fills more.
+    header = next((record for record in filled if sum(bool(cell.strip()) for cell in record) > 1), None)
+    header_end = records.line_num
+    first = next(filled, None)
+    if header is None or first is None:
+        raise InputError("expected a header line and rows of counts, separated by commas or tabs.")
+    header = [cell.strip() for cell in header]
+    if len(first) == len(header) + 1 and first[-1].strip():
+        header.insert(0, "")  # R leaves out the corner cell
+    named = _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
+    if _looks_like_counts(header, named):
+        raise InputError(f"line {header_end} holds numbers, not names; add a header line above the counts.")
+
+    frame = pd.read_csv(
+        io.StringIO(text, newline=None),
+        sep=separator,
+        header=None,
+        skiprows=header_end,
+        skipinitialspace=True,
+        dtype={0: str} if named else None,
+        keep_default_na=False,
+        na_values=[""],
+        low_memory=False,
+    ).dropna(how="all")
+    while len(header) and not header[-1]:
+        header.pop()
+    if frame.iloc[:, len(header) :].notna().any(axis=None) or frame.shape[1] < len(header):
+        raise InputError(f"the header has {len(header)} cells, but the rows have {frame.shape[1]}.")
+    frame = frame.iloc[:, : len(header)].set_axis(header, axis=1).reset_index(drop=True)
+    if not named:
+        return frame, ""
+    return frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].fillna("").str.strip()), header[0]
+
+
+def _is_word(cell: str, words: str) -> bool:
+    return re.fullmatch(f"#? ?({words}){_SUFFIX}", cell, re.IGNORECASE) is not None
+
+
+def _is_number(cell: str) -> bool:
+    # A blank or NA cell is a missing count, to be reported as such, and no sign of a column of names.
+    return cell.strip() in ("", "NA", "NaN", "nan") or pd.notna(pd.to_numeric(cell, errors="coerce"))
+
+
+def _looks_like_counts(header: list[str], named: bool) -> bool:
+    """Whether the first line is data. Faces numbered in order, or under a known corner, are names."""
+    if _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS):
+        return False
+    numbers = pd.to_numeric([cell for cell in header[named:] if cell], errors="coerce")
+    counted_up = len(numbers) > 2 and numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1)
+    return bool(np.isfinite(numbers).all() and not counted_up)

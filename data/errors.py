@@ -1,0 +1,28 @@
+"""The error that names a user's mistake."""
+
+from collections.abc import Iterable
+from itertools import islice
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """Data or settings that cannot be used. The message says why, and what to do."""
+
+
+def first_names(names: Iterable[object], limit: int = 4) -> str:
+    """Quote the first few names, so that control characters in them stay text."""
+    shown = [repr(str(name)) for name in islice(names, limit + 1)]
+    return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit))
+
+
+def require_integer(name: str, value: object, minimum: int) -> None:
+    """Refuse anything but a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse anything but one of `choices`."""
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"{name} must be one of {first_names(choices, len(choices))}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Finding the hyperparameters that fit best, and using them on rows."""

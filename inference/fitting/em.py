@@ -1,0 +1,69 @@
+"""Annealed expectation-maximisation for mixtures, compiled as one loop."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...models import Params
+from ...models.rows import Family
+from ..runtime import compiled
+
+_MAX_STEPS = 60
+
+
+class Clustering(NamedTuple):
+    """Where EM stands. The component axis may end in padding, so that several sizes share one compilation."""
+
+    stack: Params
+    shares: Any  # (row, component): class probabilities
+    row_values: Any  # (row, component): each component's log probability for each row
+    value: Any
+
+
+class Schedule(NamedTuple):
+    """A run has two phases: a search, while the likelihood's power rises to one, and then plain EM."""
+
+    used: Any  # (component,): false for padding
+    held: Any  # (component,): whether the component keeps its rows, and takes no others, during the search
+    power: float
+    cooling_steps: int
+    tolerance: float
+
+
+def _run(component: Family, state: Clustering, schedule: Schedule, table: Any, prior_weight: Any) -> Clustering:
+    used, search_steps = schedule.used, schedule.cooling_steps + 8
+    inside = schedule.held & (state.shares > 0.5)
+    barred = jnp.where(inside.any(1, keepdims=True), ~inside, schedule.held)
+
+    def step(carry: tuple[Clustering, Any, Any]) -> tuple[Clustering, Any, Any]:
+        state, count, _ = carry
+        weights = table.multiplicity[:, None] * state.shares
+        stack = component.improve(state.stack, table, weights, prior_weight)
+        sizes = jnp.where(used, weights.sum(0) + prior_weight + 1e-9, 0)
+        log_weights = jnp.log(sizes / sizes.sum())
+        row_values = component.log_sequence_probs(stack, table)
+        # The first steps keep the classes that they were given, so that the components can catch up.
+        progress = jnp.clip((count - 2) / jnp.maximum(schedule.cooling_steps, 1), 0, 1)
+        searching = count < search_steps
+        refitted = row_values + jnp.where(searching, component.refit_gains(stack, table, state.shares), 0)
+        joint = schedule.power ** (1 - progress) * refitted + log_weights
+        joint = jnp.where(searching & barred, -jnp.inf, joint)
+        top = joint.max(1, keepdims=True)
+        odds = jnp.exp(joint - top)
+        totals = odds.sum(1, keepdims=True)
+        shares = jnp.where(count < 2, state.shares, odds / totals)
+        penalty = jnp.sum(jnp.where(used, component.log_priors(stack, table.n_categories) + log_weights, 0))
+        value = table.multiplicity @ (top + jnp.log(totals))[:, 0] + jnp.where(prior_weight > 0, penalty, 0)
+        return Clustering(stack, shares, row_values, value), count + 1, value - state.value
+
+    def unfinished(carry: tuple[Clustering, Any, Any]) -> Any:
+        _, count, gain = carry
+        settled = count - search_steps - 1
+        return (settled < 1) | ((jnp.abs(gain) > schedule.tolerance) & (settled < _MAX_STEPS))
+
+    return jax.lax.while_loop(unfinished, step, (state, np.int64(0), np.float64(np.inf)))[0]
+
+
+run_em = compiled(_run)

@@ -1,0 +1,120 @@
+"""Level 2: set a model's hyperparameters, from data or by hand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...data import Counts, CountsLike, InputError, as_counts
+from ...data.errors import require_choice, require_integer
+from ...models import Model, Params
+from ...models.priors import require_scale
+from ..density import Density
+from ..runtime import report
+from .climb import Optimum
+from .result import Fit
+from .rows import RowIntegrals
+from .search import find_optima
+
+
+def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0) -> Fit:
+    """Fit a model's hyperparameters, with each row's probabilities and latents integrated out.
+
+    Parameters
+    ----------
+    model : Model
+    counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
+    objective : {"map", "evidence"}
+        "map" maximises log P(D | θ) + log P(θ), with θ the program's unconstrained sites. "evidence"
+        maximises log P(D | θ) alone, as the paper does.
+    seed : int
+        The same seed gives the same fit, in any row order.
+    effort : float
+        Scales how long the search looks for better optima.
+
+    Examples
+    --------
+    >>> import dicefactory as dice
+    >>> fit(dice.Dirichlet(), dice.example("toy1"), objective="evidence").converged
+    True
+    """
+    require_choice("objective", objective, ("map", "evidence"))
+    require_scale("effort", effort)
+    return fit_density(Density(checked_model(model), checked_counts(counts, seed), objective), seed, effort)
+
+
+def checked_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a model such as Dirichlet(), not {model!r:.60}. Wrap a NumPyro program in Custom."
+        )
+    return model
+
+
+def checked_counts(counts: CountsLike, seed: int) -> Counts:
+    require_integer("seed", seed, 0)
+    table = as_counts(counts)
+    if table.shape[1] < 2:
+        raise InputError("A die needs at least two faces, but these counts have one category.")
+    if not table.matrix.nnz:
+        raise InputError("Every count is zero, so there is nothing to fit.")
+    return table
+
+
+def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Params | None = None) -> Fit:
+    model, counts = density.model, density.counts
+    report(f"Fitting {model.name}")
+    search = find_optima(density, seed, effort, smaller)
+    integrals = None if model.exact else RowIntegrals(model, counts)
+
+    def result(optimum: Optimum) -> Fit:
+        sites = model.canonical(density.layout.unflatten(optimum.point))
+        if integrals is None:
+            value, error = density.log_likelihood(optimum.point), 0.0
+        else:
+            scores = integrals.scores(sites)
+            value, error = scores.total, scores.error
+        objective = "map" if density.prior_weight else "evidence"
+        return Fit(model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts)
+
+    best, *others = map(result, search.optima[:4])
+    return replace(best, others=tuple(others), n_runs=search.n_runs, n_agreeing=search.n_agreeing)
+
+
+def from_params(model: Model, params: Mapping[Any, Any], categories: Sequence[Any] | None = None) -> Fit:
+    """Set a model's hyperparameters by hand.
+
+    Parameters
+    ----------
+    model : Model
+    params : dict or Dataset
+        Named as in `Fit.params`: ``mean`` for a multinomial; ``concentration``, or ``alpha`` and ``mean``,
+        for a Dirichlet; ``bias`` and ``loadings`` for a network. A mixture adds ``weight``, and a leading
+        component axis. Weights and means are normalised.
+    categories : sequence, optional
+        The categories' names. They default to the labels of a Dataset, Series or DataFrame in `params`.
+
+    Examples
+    --------
+    >>> import dicefactory as dice
+    >>> factory = from_params(dice.Dirichlet(), {"alpha": 5, "mean": [1, 1, 1, 1, 1, 1]})
+    >>> factory.simulate([20] * 100).shape
+    (100, 6)
+    """
+    model, values, labels = checked_model(model), {}, []
+    for name, value in params.items():
+        dims = model.dims.get(name, ())
+        if hasattr(value, "dims") and set(value.dims) == set(dims):
+            value = value.transpose(*dims)
+            value = value.to_pandas() if value.ndim in (1, 2) else value
+        if "category" in dims and isinstance(value, pd.Series | pd.DataFrame) and value.ndim == len(dims):
+            labels.append(value.axes[dims.index("category")])
+        values[name] = value
+    if any(not other.equals(labels[0]) for other in labels):
+        raise InputError("The parameters name different categories, or the same ones in different orders.")
+    sites = model.encode(values)
+    size = next(np.shape(values[name])[dims.index("category")] for name, dims in model.dims.items() if name in values and "category" in dims)
+    names = categories if categories is not None else labels[0] if labels else None
+    return Fit(model, Counts(np.zeros(size), categories=names).categories, sites)

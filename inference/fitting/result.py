@@ -1,0 +1,196 @@
+"""A model with its hyperparameters set."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ...data import Counts, CountsLike, InputError, as_counts
+from ...data.errors import require_integer
+from ...models import Model, Params
+from ..density import Density
+from ..labels import labelled, versions
+from ..runtime import compiled
+from ..text import Printable, table_text
+from .error_bars import standard_errors
+from .rows import Average, Member, RowIntegrals
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_describe = compiled(lambda model, params, table: model.describe(params, table))
+_simulate = compiled(lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Printable):
+    """The result of `fit`, `from_params` or `load`. It is immutable.
+
+    Attributes
+    ----------
+    model : Model
+    categories : Index
+    sites : dict of arrays
+        The unconstrained values of the program's sites. `params` is the form to read.
+    objective : {"map", "evidence", "given"}
+    log_evidence, log_evidence_error : float
+        log P(D | hyperparameters), and its standard error from integrating out the rows' latents. It grows
+        with the model's size, so it must not rank models. It is NaN if the hyperparameters were given.
+    converged : bool
+    n_runs, n_agreeing : int
+        How many runs the search made, and how many of them ended at this optimum.
+    counts : Counts or None
+        The table that was fitted.
+    """
+
+    model: Model
+    categories: pd.Index
+    sites: Params
+    objective: str = "given"
+    log_evidence: float = np.nan
+    log_evidence_error: float = 0.0
+    converged: bool = True
+    seed: int | None = None
+    n_runs: int = 0
+    n_agreeing: int = 0
+    counts: Counts | None = None
+    others: tuple[Fit, ...] = ()
+    versions: dict[str, str] = field(default_factory=versions)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sites", {name: _frozen(value) for name, value in self.sites.items()})
+
+    # -- Level 2: the hyperparameters
+
+    @property
+    def optima(self) -> tuple[Fit, ...]:
+        """The distinct optima that the search kept, this one first."""
+        return (self, *self.others)
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The model's priors, in words. Only the objective "map" uses them."""
+        return self.model.describe_priors()
+
+    @property
+    def params(self) -> xr.Dataset:
+        """The hyperparameters, labelled. Components are in order of weight, and W in its canonical rotation."""
+        return labelled(self.model, self._described, self.categories)
+
+    @property
+    def errors(self) -> xr.Dataset:
+        """A standard error for each of `params`, from the full curvature at the optimum."""
+        return labelled(self.model, self._errors, self.categories)
+
+    @cached_property
+    def _described(self) -> dict[str, np.ndarray]:
+        table = None if self.counts is None else self.model.prepare(self.counts)
+        return {name: _frozen(value) for name, value in _describe(self.model, self.sites, table).items()}
+
+    @cached_property
+    def _errors(self) -> dict[str, np.ndarray]:
+        errors = standard_errors(Density(self.model, self.fitted_counts(), self.objective), self.sites)
+        return {name: _frozen(value) for name, value in errors.items()}
+
+    def fitted_counts(self) -> Counts:
+        """`counts`, or an error that says why there are none."""
+        if self.counts is None:
+            raise InputError("This needs the counts that were fitted, and this result holds none.")
+        return self.counts
+
+    def components(self, top: int = 4) -> pd.DataFrame:
+        """Each component's weight, α, and the categories that most set it apart from the mixture's mean.
+
+        A category's claim is its term m log(m / overall) in the Kullback–Leibler divergence between the two.
+        """
+        described = self._described
+        if "weight" not in described or "mean" not in described:
+            raise InputError(f"{self.model.name} is not a mixture whose components have means.")
+        mean = np.maximum(described["mean"], 1e-300)
+        claims = mean * np.log(mean / (described["weight"] @ mean))
+        distinctive = [[self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims]
+        columns: dict[str, Any] = {name: described[name] for name in ("weight", "alpha") if name in described}
+        return pd.DataFrame(columns | {"distinctive": distinctive}).rename_axis("component")
+
+    @property
+    def remarks(self) -> list[str]:
+        """Anything about this fit that could be misread."""
+        remarks = [] if self.counts is None else self.model.remarks(self.sites, self.counts)
+        if not self.converged:
+            remarks.append("the optimiser was still gaining when it stopped")
+        if self.n_runs > 2 and self.n_agreeing == 1:
+            remarks.append("only one run reached this optimum, so a higher effort may find a better one")
+        return remarks
+
+    # -- Level 1: the rows
+
+    @property
+    def _alone(self) -> Average:
+        return Average([Member(self.model, self.sites, 1.0)], self.categories)
+
+    def score(self, new: CountsLike) -> pd.Series:
+        """Each row's log probability in nats, with the multinomial coefficient.
+
+        ``attrs["error"]`` is the standard error of their sum that comes from integrating out latents.
+        """
+        return self._alone.score(new)
+
+    def predict(self, new: CountsLike) -> pd.DataFrame:
+        """Each row's posterior mean probabilities, (row, category): MacKay's equations 7 and 23."""
+        return self._alone.predict(new)
+
+    def latents(self, new: CountsLike) -> pd.DataFrame:
+        """Each row's class probabilities in a mixture, or the posterior mean of its x in a network."""
+        counts = as_counts(new).matched_to(self.categories)
+        values = RowIntegrals(self.model, counts).latents(self.sites)
+        return pd.DataFrame(values, index=counts.rows).rename_axis(columns=self.model.latent_name)
+
+    def simulate(self, totals: ArrayLike, seed: int = 0) -> Counts:
+        """Make a new die for each of `totals`, and roll it that many times."""
+        require_integer("seed", seed, 0)
+        rolls = np.atleast_1d(np.asarray(totals, dtype=float))
+        if rolls.ndim != 1 or not len(rolls) or not np.all(np.isfinite(rolls) & (rolls >= 0) & (rolls == rolls.round())):
+            raise InputError("totals must be a list of whole numbers, zero or more: one for each new row.")
+        return Counts(_simulate(self.model, seed, self.sites, rolls), categories=self.categories)
+
+    def save(self, path: str | os.PathLike[str], *, with_counts: bool = True) -> None:
+        """Write a netCDF file, atomically. `errors` and `marginal_likelihood` need the counts, so it holds
+        them unless `with_counts` is false."""
+        from .storage import save
+
+        save(self, path, with_counts=with_counts)
+
+    def __repr__(self) -> str:
+        lines = [f"{self.model.name} over {len(self.categories):,} categories"]
+        if self.objective == "given":
+            lines.append("  hyperparameters given by hand")
+        else:
+            error = f" ± {self.log_evidence_error:.2g}" if self.log_evidence_error else ""
+            method = "MAP" if self.objective == "map" else "maximum evidence"
+            lines += [
+                f"  {method}, {'converged' if self.converged else 'NOT CONVERGED'}; seed {self.seed}",
+                f"  log evidence: {self.log_evidence:,.3f}{error}",
+            ]
+        if self.n_runs > 1:
+            lines.append(f"  {self.n_agreeing} of {self.n_runs} runs agree; optima kept: {len(self.optima)}")
+        if self.objective == "map":
+            lines += [f"  prior on {name}: {prior}" for name, prior in self.priors.items()]
+        if self.model.n_components > 1 and "mean" in self._described:
+            lines.append(table_text(self.components(), {"weight": ".3f", "alpha": ".4g"}))
+        else:
+            shown = {name: value for name, value in self._described.items() if "category" not in self.model.dims.get(name, ())}
+            lines += [f"  {name}: {np.array2string(value, precision=3, threshold=24)}" for name, value in shown.items()]
+        return "\n".join(lines + [f"Note: {remark}." for remark in self.remarks])
+
+
+def _frozen(value: Any) -> np.ndarray:
+    array = np.array(value)
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,107 @@
+"""Level 1: what given hyperparameters say about each row, alone or averaged over several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from ...data import Counts, CountsLike, as_counts
+from ...models import Model, Params
+from ..runtime import compiled, in_parallel
+
+_log_prob = compiled(lambda model, params, table: model.row_log_prob(params, table))
+_means = compiled(lambda model, params, table: model.row_means(params, table))
+row_latents = compiled(lambda model, params, table: model.row_latents(params, table))
+
+
+class Scores(NamedTuple):
+    rows: np.ndarray
+    error: float  # the standard error of the sum
+
+    @property
+    def total(self) -> float:
+        return float(self.rows.sum())
+
+
+class RowIntegrals:
+    """The accurate integrals over the latents of one table's rows, for any parameters of one model."""
+
+    def __init__(self, model: Model, counts: Counts) -> None:
+        self.model, self.index = model, model.row_index(counts)
+        self.tables = list(model.refinements(counts))
+
+    def _each(self, function: Any, params: Params) -> np.ndarray:
+        return np.stack(in_parallel(lambda table: function(self.model, params, table), self.tables))
+
+    def scores(self, params: Params) -> Scores:
+        replicates = self._each(_log_prob, params)
+        if (n := len(replicates)) == 1:
+            return Scores(replicates[0, self.index], 0.0)
+        # The log of an average is biased low. The jackknife removes that, and gives the error.
+        pooled = logsumexp(replicates, 0) - np.log(n)
+        without = np.stack([logsumexp(np.delete(replicates, k, 0), 0) for k in range(n)]) - np.log(n - 1)
+        error = np.sqrt(n - 1) * without[:, self.index].sum(1).std()
+        return Scores((n * pooled - (n - 1) * without.mean(0))[self.index], float(error))
+
+    def _average(self, function: Any, params: Params) -> np.ndarray:
+        if len(self.tables) == 1:
+            return function(self.model, params, self.tables[0])[self.index]
+        replicates = self._each(_log_prob, params)
+        shares = np.exp(replicates - logsumexp(replicates, 0))
+        return np.einsum("kj,kji->ji", shares, self._each(function, params))[self.index]
+
+    def means(self, params: Params) -> np.ndarray:
+        return self._average(_means, params)
+
+    def latents(self, params: Params) -> np.ndarray:
+        return self._average(row_latents, params)
+
+
+class Member(NamedTuple):
+    model: Model
+    sites: Params
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """A weighted average of models and hyperparameters, used as the prior for new rows."""
+
+    members: Sequence[Member] = field(repr=False)
+    categories: pd.Index = field(repr=False)
+
+    def _integrals(self, counts: Counts) -> dict[Model, RowIntegrals]:
+        return {model: RowIntegrals(model, counts) for model in {member.model for member in self.members}}
+
+    def _log_joint(self, integrals: dict[Model, RowIntegrals]) -> tuple[np.ndarray, float]:
+        weights = np.array([member.weight for member in self.members])
+        weights = weights / weights.sum()
+        scores = [integrals[member.model].scores(member.sites) for member in self.members]
+        rows = np.stack([score.rows for score in scores]) + np.log(weights)[:, None]
+        return rows, float(weights @ [score.error for score in scores])
+
+    def score(self, new: CountsLike) -> pd.Series:
+        """Each row's log probability in nats, with the multinomial coefficient.
+
+        ``attrs["error"]`` is the standard error of their sum that comes from integrating out latents.
+        """
+        counts = as_counts(new).matched_to(self.categories)
+        log_joint, error = self._log_joint(self._integrals(counts))
+        scores = pd.Series(logsumexp(log_joint, 0), index=counts.rows, name="log_probability")
+        scores.attrs["error"] = error
+        return scores
+
+    def predict(self, new: CountsLike) -> pd.DataFrame:
+        """Each row's posterior mean probabilities, which are those of its next count: (row, category)."""
+        counts = as_counts(new).matched_to(self.categories)
+        integrals = self._integrals(counts)
+        log_joint = self._log_joint(integrals)[0] if len(self.members) > 1 else np.zeros((1, len(counts)))
+        shares = np.exp(log_joint - logsumexp(log_joint, 0))
+        means = sum(
+            share[:, None] * integrals[member.model].means(member.sites)
+            for member, share in zip(self.members, shares, strict=True)
+        )
+        return pd.DataFrame(means, index=counts.rows, columns=self.categories)

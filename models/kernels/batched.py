@@ -1,0 +1,55 @@
+"""Linear algebra on many small matrices at once.
+
+The batch is the last axis, so that the processor's vector lanes run across matrices. For the sizes met
+here that is several times faster than one LAPACK call for each.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def transpose(a: Array) -> Array:
+    return a.swapaxes(0, 1)
+
+
+def matvec(a: Array, x: Array) -> Array:
+    """(n, m, batch) × (m, batch)."""
+    return jnp.sum(a * x, axis=1)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """(n, m, batch) × (m, k, batch)."""
+    return sum((a[:, m, None] * b[m] for m in range(1, len(b))), a[:, 0, None] * b[0])
+
+
+def solve(whitener: Array, x: Array) -> Array:
+    """A⁻¹x, given `inverse_cholesky(A)`."""
+    return matvec(transpose(whitener), matvec(whitener, x))
+
+
+@jax.custom_jvp
+def inverse_cholesky(a: Array) -> Array:
+    """The lower triangular M with M A Mᵀ = I. It holds NaN where A is not positive definite."""
+    size = len(a)
+    index = jnp.arange(size)[:, None]
+
+    def eliminate(k: Array, work: Array) -> Array:
+        # Columns before k already hold M; the rest hold what remains of A.
+        row = work[k]
+        scale = jax.lax.rsqrt(row[k])
+        done = jnp.where(index == k, 1, row) * scale
+        factor = jnp.where(index > k, row * scale, 0)
+        reduced = jnp.where((index == k)[None] & (index > k)[:, None], 0, work) - factor[:, None] * done
+        return jnp.where((index == k)[:, None], jnp.where(index <= k, done, 0), reduced)
+
+    return jax.lax.fori_loop(0, size, eliminate, a)
+
+
+@inverse_cholesky.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    whitener = inverse_cholesky(primals[0])
+    size = len(whitener)
+    lower_half = (jnp.tri(size) - jnp.eye(size) / 2).astype(whitener.dtype)[..., None]
+    change = matmul(matmul(whitener, tangents[0]), transpose(whitener))
+    return whitener, -matmul(lower_half * change, whitener)

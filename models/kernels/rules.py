@@ -1,0 +1,73 @@
+"""Rules for the integral over a row's latents: ∫ f(ε) dε ≈ Σ_s exp(log_weight_s) f(node_s)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ...data.errors import require_integer
+
+
+class Rule(NamedTuple):
+    nodes: Any  # (latent, node)
+    log_weights: Any  # (node,)
+
+
+@dataclass(frozen=True)
+class PriorSamples:
+    """MacKay's simple estimator: average the likelihood over `n_samples` fixed draws from the prior."""
+
+    n_samples: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_integer("n_samples", self.n_samples, 1)
+
+    def rule(self, n_latents: int) -> Rule:
+        return _gaussian(np.random.default_rng(self.seed).normal(size=(self.n_samples, n_latents)).T)
+
+
+@dataclass(frozen=True)
+class DiagonalImportance(PriorSamples):
+    """MacKay's second estimator: resample from a diagonal Gaussian with the simple estimator's moments."""
+
+
+def working_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
+    """A small rule of about `size` nodes that is exact for a Gaussian, and for small departures from one."""
+    if n_latents == 0:
+        return Rule(np.zeros((0, 1)), np.zeros(1))
+    order = min(int(size ** (1 / n_latents) + 1e-9), 16)
+    if order >= 3:
+        points, weights = np.polynomial.hermite_e.hermegauss(order)
+        grid = np.indices((order,) * n_latents).reshape(n_latents, -1)
+        return _gaussian(points[grid], np.log(weights / weights.sum())[grid].sum(0))
+    # Mirrored pairs cancel odd terms, and whitening makes the second moments exact.
+    half = rng.normal(size=(n_latents, max(size // 2, n_latents)))
+    half = np.linalg.svd(half, full_matrices=False)[2] * math.sqrt(half.shape[1])
+    return _gaussian(np.hstack([half, -half]))
+
+
+def random_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
+    """A consistent rule: mirrored, scrambled Sobol points from a Student distribution.
+
+    The heavy tails keep the variance finite where a row's posterior reaches further than its curvature says.
+    The weights are scaled to be exact for a Gaussian, which is what deep rows nearly are.
+    """
+    from scipy.stats import qmc  # slow to import, and only networks need it
+
+    uniform = qmc.Sobol(n_latents + 1, rng=rng).random(size // 2).T + 2.0**-31
+    freedom = 4.0 + 2 * n_latents
+    half = special.ndtri(uniform[1:]) * np.sqrt(freedom / special.chdtri(freedom, uniform[0]))
+    nodes = np.hstack([half, -half])
+    radii = np.sum(nodes**2, 0)
+    return _gaussian(nodes, special.log_softmax((freedom + n_latents) / 2 * np.log1p(radii / freedom) - radii / 2))
+
+
+def _gaussian(nodes: np.ndarray, log_probabilities: np.ndarray | None = None) -> Rule:
+    """From a rule for expectations under N(0, I)."""
+    log_density = -0.5 * (np.sum(nodes**2, 0) + len(nodes) * math.log(2 * math.pi))
+    if log_probabilities is None:
+        log_probabilities = np.full(nodes.shape[1], -math.log(nodes.shape[1]))
+    return Rule(nodes, log_probabilities - log_density)

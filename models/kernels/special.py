@@ -1,0 +1,82 @@
+"""Differences of log-gammas and digammas that stay accurate as the concentration grows.
+
+Subtracting two log-gammas loses about u log u units of rounding, and an optimiser will climb that noise.
+Here both arguments are shifted up by eight and Stirling's series is differenced term by term.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+_SHIFT = 8
+_LOG_GAMMA_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+_DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760)
+
+
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    value = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        value = (value + coefficient) * x
+    return value + coefficients[0]
+
+
+def _log1p(x: Array) -> Array:
+    # XLA's own log1p is ten times slower than its log on a CPU.
+    series = x * _horner(tuple((-1) ** k / (k + 1) for k in range(11)), jnp.minimum(x, 1))
+    return jnp.where(x < 1 / 32, series, jnp.log(1 + x))
+
+
+def _shift_terms(x: Array) -> tuple[Array, Array, Array, Array]:
+    """x(x + 7), (x + 1)(x + 6), (x + 2)(x + 5) and (x + 3)(x + 4). Grouping saves divisions."""
+    outer = x * (x + 7)
+    return outer, outer + 6, outer + 10, outer + 12
+
+
+@jax.custom_jvp
+@jax.jit
+def log_rising(u: ArrayLike, count: ArrayLike) -> Array:
+    """log Γ(u + count) − log Γ(u), for u > 0 and count ≥ 0. It tends to count × log u."""
+    u, count = jnp.asarray(u), jnp.asarray(count)
+    low, high = u + _SHIFT, u + count + _SHIFT
+    over_low, over_high = 1 / low, 1 / high
+    (a, b, c, d), (e, f, g, h) = _shift_terms(u), _shift_terms(u + count)
+
+    def series(inverse: Array) -> Array:
+        return inverse * _horner(_LOG_GAMMA_SERIES, inverse * inverse)
+
+    stirling = (low - 0.5) * _log1p(count * over_low) + count * (jnp.log(high) - 1)
+    return stirling + series(over_high) - series(over_low) + jnp.log(a * b / (e * f)) + jnp.log(c * d / (g * h))
+
+
+@jax.jit
+def digamma_gap(u: ArrayLike, count: ArrayLike) -> Array:
+    """Ψ(u + count) − Ψ(u), the derivative of `log_rising` with respect to u."""
+    u, count = jnp.asarray(u), jnp.asarray(count)
+
+    def remainder(x: Array) -> Array:
+        """log(x + 8) − Ψ(x)."""
+        a, b, c, d = _shift_terms(x)
+        inverse = 1 / (x + _SHIFT)
+        square = inverse * inverse
+        recurrence = (2 * x + 7) * ((a + b) / (a * b) + (c + d) / (c * d))
+        return recurrence + inverse / 2 + square * _horner(_DIGAMMA_SERIES, square)
+
+    return _log1p(count * (1 / (u + _SHIFT))) + (remainder(u) - remainder(u + count))
+
+
+def rough_trigamma_gap(u: Array, count: Array) -> Array:
+    """Ψ′(u) − Ψ′(u + count), to a few per cent: enough to size a Newton step."""
+    return count * ((2 * u + count) / (u * (u + count)) ** 2 + 1 / ((u + 0.5) * (u + count + 0.5)))
+
+
+log_rising.defjvps(
+    lambda tangent, _, u, count: tangent * digamma_gap(u, count),
+    lambda tangent, _, u, count: tangent * jax.lax.digamma(u + count),
+)
+
+
+def bounded_exp(x: Array) -> Array:
+    """exp(x), held inside the range where the functions above neither overflow nor underflow."""
+    low, high = (-100.0, 60.0) if x.dtype == jnp.float64 else (-30.0, 20.0)
+    return jnp.exp(jnp.clip(x, low, high))

@@ -1,0 +1,120 @@
+"""Counts rearranged for fast likelihoods. These are built once, with NumPy, outside any trace."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln, xlogy
+
+from ...data import Counts
+from .sparse import SparseMatrix
+
+
+class PairTable(NamedTuple):
+    """Distinct rows, as sums over distinct (category, count) pairs.
+
+    A row's total is a pair too: it belongs to one more category, and has the opposite sign.
+    """
+
+    multiplicity: Any  # (row,): how often each distinct row occurs
+    log_coefficient: Any  # (row,): the multinomial coefficient
+    totals: Any  # (row,)
+    counts: SparseMatrix  # (row, category)
+    row_pairs: SparseMatrix  # (row, pair), of 0 and ±1
+    pair_category: SparseMatrix  # (pair, category + 1), of 0 and 1
+    pair_count: Any  # (pair,)
+
+    @property
+    def n_categories(self) -> int:
+        return len(self.counts.backward[2]) - 1
+
+    @property
+    def present(self) -> SparseMatrix:
+        """(row, category): the counts, capped at one."""
+        return SparseMatrix._make((data.clip(max=1), *layout) for data, *layout in self.counts)
+
+
+class DistinctRows:
+    """A table's distinct rows, in an order that depends on their content alone."""
+
+    def __init__(self, counts: sparse.csr_array) -> None:
+        _, first, self.inverse, multiplicity = np.unique(
+            _row_hashes(counts), return_index=True, return_inverse=True, return_counts=True
+        )
+        self.matrix = counts[first]
+        self.multiplicity = multiplicity.astype(float)
+        self.totals = self.matrix.sum(axis=1)
+        self.log_coefficient = gammaln(self.totals + 1) - _row_sums(gammaln(self.matrix.data + 1), self.matrix)
+
+    @cached_property
+    def pooled_mean(self) -> np.ndarray:
+        """The categories' overall frequencies, smoothed away from zero."""
+        pooled = self.multiplicity @ self.matrix + 0.5
+        return pooled / pooled.sum()
+
+    @cached_property
+    def saturated(self) -> np.ndarray:
+        """Σ F_i log(F_i / F): the most that any model can give a row, without the coefficient."""
+        return _row_sums(xlogy(self.matrix.data, self.matrix.data), self.matrix) - xlogy(self.totals, self.totals)
+
+    @cached_property
+    def pairs(self) -> PairTable:
+        cells = sparse.hstack([self.matrix, sparse.csr_array(self.totals[:, None])], format="csr")
+        values, value_of_cell = np.unique(cells.data, return_inverse=True)
+        keys = cells.indices.astype(np.int64) * len(values) + value_of_cell
+        keys, pair_of_cell = np.unique(keys, return_inverse=True)
+        category, value = np.divmod(keys, max(len(values), 1))
+        sign = np.where(cells.indices < self.matrix.shape[1], 1.0, -1.0)
+        row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(keys)))
+        one_hot = (np.ones(len(keys)), category, np.arange(len(keys) + 1))
+        return PairTable(
+            self.multiplicity,
+            self.log_coefficient,
+            self.totals,
+            SparseMatrix.from_scipy(self.matrix),
+            SparseMatrix.from_scipy(row_pairs),
+            SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(keys), cells.shape[1]))),
+            values[value],
+        )
+
+    @cached_property
+    def slots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nonzero counts and their categories, padded with zeros: both (slot, row)."""
+        lengths = np.diff(self.matrix.indptr)
+        used = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        cells, columns = np.zeros(used.shape), np.zeros(used.shape, np.int32)
+        cells[used], columns[used] = self.matrix.data, self.matrix.indices
+        return cells.T, columns.T
+
+
+_DISTINCT: WeakKeyDictionary[Counts, DistinctRows] = WeakKeyDictionary()
+
+
+def distinct_rows(counts: Counts) -> DistinctRows:
+    """The distinct rows of `counts`, shared by every model that meets the same table."""
+    if counts not in _DISTINCT:
+        _DISTINCT[counts] = DistinctRows(counts.matrix)
+    return _DISTINCT[counts]
+
+
+def _row_sums(cells: np.ndarray, matrix: sparse.csr_array) -> np.ndarray:
+    sums = np.zeros(matrix.shape[0], cells.dtype)
+    filled = np.diff(matrix.indptr) > 0
+    sums[filled] = np.add.reduceat(cells, matrix.indptr[:-1][filled])
+    return sums
+
+
+def _row_hashes(matrix: sparse.csr_array) -> np.ndarray:
+    """64 well-mixed bits a row: among a million rows, the chance of any collision is 3 in 100 million."""
+
+    def mix(bits: np.ndarray) -> np.ndarray:
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(multiplier)
+        return bits ^ (bits >> np.uint64(31))
+
+    cells = mix(mix(matrix.data.view(np.uint64)) + matrix.indices.astype(np.uint64))
+    return _row_sums(cells, matrix)

@@ -1,0 +1,212 @@
+"""Several clusters: each die comes from one of a few factories."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro import distributions as dist
+from scipy.optimize import linear_sum_assignment
+from scipy.special import softmax
+
+from ..data import Counts, InputError
+from ..data.errors import require_integer
+from .base import Params, Table
+from .dirichlet import Dirichlet
+from .priors import AnyConcentrationPrior
+from .rows import Family, RowModel, log_given
+
+LOGITS = "weight_logits"
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(RowModel):
+    """Each row comes from one of C components: P(F) = Σ_c p_c P(F | component c), MacKay's equation 11.
+
+    The weights are Dirichlet(1, …, 1), written as the softmax of the logs of unit exponentials.
+
+    Sites: ``weight_logits`` (component), the component's own sites with a leading component axis, and
+    ``counts``; deterministic: ``weight`` (component) and the component's own.
+
+    Examples
+    --------
+    >>> Mixture(Dirichlet(), 3).name
+    'DirichletMixture(3)'
+    """
+
+    component: Family
+    n_components: int = field()
+
+    latent_name = "component"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.component, Family):
+            raise InputError("A mixture's component must be Multinomial(), Dirichlet() or a DensityNetwork.")
+        require_integer("The number of components", self.n_components, 1)
+        object.__setattr__(self, "n_components", int(self.n_components))
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.component, Dirichlet):
+            return f"DirichletMixture({self.n_components})"
+        return f"Mixture({self.component.name}, {self.n_components})"
+
+    @property
+    def unimodal(self) -> bool:  # type: ignore[override]
+        return self.n_components == 1 and self.component.unimodal
+
+    @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return self.component.exact
+
+    def resized(self, n_components: int) -> "Mixture":
+        return Mixture(self.component, n_components)
+
+    def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
+        # Minus a Gumbel variable is the log of a unit exponential.
+        logit = dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))
+        priors = {LOGITS: logit, **self.component.priors(n_categories)}
+        return {name: prior.expand([self.n_components]).to_event() for name, prior in priors.items()}
+
+    def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
+        shapes = {LOGITS: (), **self.component.shapes(counts)}
+        return {name: (self.n_components, *shape) for name, shape in shapes.items()}
+
+    def prepare(self, counts: Counts) -> Table:
+        return self.component.prepare(counts)
+
+    def refinements(self, counts: Counts) -> Iterator[Table]:
+        return self.component.refinements(counts)
+
+    def log_joint(self, params: Params, table: Table) -> Array:
+        """log p_c + log P(F | component c), without the multinomial coefficient: (row, component)."""
+        rows = self.component.log_sequence_probs(stack_of(params), table)
+        return rows + jax.nn.log_softmax(params[LOGITS])
+
+    def log_sequence_prob(self, params: Params, table: Table) -> Array:
+        return jax.nn.logsumexp(self.log_joint(params, table), axis=1)
+
+    def row_latents(self, params: Params, table: Table) -> Array:
+        return jax.nn.softmax(self.log_joint(params, table))
+
+    def row_means(self, params: Params, table: Table) -> Array:
+        def add(total: Array, part: tuple[Params, Array]) -> tuple[Array, None]:
+            return total + part[1][:, None] * self.component.row_means(part[0], table), None
+
+        classes = self.row_latents(params, table)
+        return jax.lax.scan(add, jnp.zeros((len(classes), table.n_categories)), (stack_of(params), classes.T))[0]
+
+    def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
+        class_key, die_key = jax.random.split(key)
+        classes = jax.random.categorical(class_key, params[LOGITS], shape=(n_rows,))
+        chosen = {name: jnp.asarray(value)[classes] for name, value in stack_of(params).items()}
+        draw = jax.vmap(lambda key, own: self.component.draw_log_q(key, own, 1)[0])
+        return draw(jax.random.split(die_key, n_rows), chosen)
+
+    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
+        """Copies of one component; a search tells them apart by sharing out the rows."""
+        for start in self.component.starts(counts, rng):
+            yield joined([start] * self.n_components, np.zeros(self.n_components))
+
+    def step_scales(self, params: Params, table: Table, floor: Array) -> Params:
+        weights = table.multiplicity[:, None] * self.row_latents(params, table)
+        own = self.component.stacked_step_scales(stack_of(params), table, weights, floor)
+        expected = table.multiplicity.sum() * jax.nn.softmax(params[LOGITS])
+        return {LOGITS: 1 / (expected + floor), **own}
+
+    def precondition(self, gradient: Params, scales: Params) -> Params:
+        return {LOGITS: gradient[LOGITS] * scales[LOGITS], **self.component.precondition(stack_of(gradient), scales)}
+
+    def work(self, counts: Counts) -> float:
+        return self.n_components * (self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity))
+
+    def canonical(self, params: Params) -> Params:
+        order = np.argsort(-params[LOGITS], kind="stable")
+        logits = params[LOGITS][order]
+        # The prior's mode has exp(logits) summing to the number of components.
+        logits = logits - np.logaddexp.reduce(logits) + math.log(self.n_components)
+        return joined([self.component.canonical(part_of(params, c)) for c in order], logits)
+
+    def reference(self, params: Params) -> Params:
+        parts = [self.component.reference(part_of(params, c)) for c in range(self.n_components)]
+        return joined(parts, params[LOGITS])
+
+    def align(self, params: Params, reference: Params) -> Params:
+        def signatures(of: Params) -> np.ndarray:
+            own = [self.component.signature(part_of(of, c)) for c in range(self.n_components)]
+            return np.column_stack([own, 0.3 * np.sqrt(softmax(of[LOGITS]))])
+
+        # Heavy components are the well-determined ones, so their match counts most.
+        distance = np.sum((signatures(reference)[:, None] - signatures(params)) ** 2, axis=-1)
+        order = linear_sum_assignment(softmax(reference[LOGITS])[:, None] * distance)[1]
+        parts = [self.component.align(part_of(params, c), part_of(reference, k)) for k, c in enumerate(order)]
+        return joined(parts, params[LOGITS][order])
+
+    def orbit(self, reference: Params) -> list[Params]:
+        return [
+            {name: np.multiply.outer(place, value) for name, value in direction.items()}
+            for c, place in enumerate(np.eye(self.n_components))
+            for direction in self.component.orbit(part_of(reference, c))
+        ]
+
+    def log_copies(self, params: Params, reference: Params) -> Array:
+        own = jax.vmap(self.component.log_copies)(stack_of(params), stack_of(reference))
+        return math.lgamma(self.n_components + 1) + own.sum()
+
+    def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
+        return {"weight": jax.nn.softmax(params[LOGITS]), **jax.vmap(self.component.describe)(stack_of(params))}
+
+    def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
+        return self.describe(params) | jax.vmap(self.component.describe_draw)(stack_of(params))
+
+    @property
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        return {name: ("component", *dims) for name, dims in {"weight": (), **self.component.dims}.items()}
+
+    def encode(self, values: Mapping[str, Any]) -> Params:
+        arrays = {name: np.asarray(value, dtype=float) for name, value in values.items()}
+        for name, array in arrays.items():
+            if array.shape[:1] != (self.n_components,):
+                raise InputError(f"{name!r} must have {self.n_components} components along its first axis.")
+        parts = [self.component.encode(part_of(arrays, c)) for c in range(self.n_components)]
+        return joined(parts, log_given(arrays, "weight", 1, normalise=True))
+
+    def remarks(self, params: Params, counts: Counts) -> list[str]:
+        remarks = [
+            f"in component {c}, {remark}"
+            for c in range(self.n_components)
+            for remark in self.component.remarks(part_of(params, c), counts)
+        ]
+        if self.n_components > len(counts):
+            remarks.insert(0, "there are more components than rows, so some hold no data")
+        return remarks
+
+    def describe_priors(self) -> dict[str, str]:
+        return {"weight": "Dirichlet(1, …, 1)", **self.component.describe_priors()}
+
+    def with_prior_width(self, factor: float) -> "Mixture":
+        return Mixture(self.component.with_prior_width(factor), self.n_components)  # type: ignore[arg-type]
+
+
+def DirichletMixture(n_components: int, concentration_prior: AnyConcentrationPrior = None) -> Mixture:
+    """A mixture of Dirichlet distributions: ``Mixture(Dirichlet(concentration_prior), n_components)``."""
+    return Mixture(Dirichlet(concentration_prior), n_components)
+
+
+def stack_of(params: Params) -> Params:
+    """The components' own parameters, without the weights."""
+    return {name: value for name, value in params.items() if name != LOGITS}
+
+
+def part_of(params: Params, component: int) -> Params:
+    """One component's parameters."""
+    return {name: value[component] for name, value in stack_of(params).items()}
+
+
+def joined(parts: list[Params], logits: np.ndarray) -> Params:
+    """A mixture's parameters, from its components'."""
+    return {LOGITS: logits, **{name: np.stack([part[name] for part in parts]) for name in parts[0]}}

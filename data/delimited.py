@@ -33,7 +33,7 @@ def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) 
     transpose : bool, optional
         Whether the file's lines are categories. By default the corner cell decides.
     """
-    text = _read_text(Path(path))
+    text = read_text(Path(path))
     try:
         frame, corner = _parse(text)
         if transpose is None:
@@ -43,7 +43,8 @@ def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) 
         raise InputError(f"{path}: {str(error).strip()}") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A file's text, unzipped if its name ends in .gz."""
     raw = path.read_bytes()
     if path.suffix.lower() == ".gz":
         try:
@@ -70,7 +71,9 @@ def _parse(text: str) -> tuple[pd.DataFrame, str]:
     header = [cell.strip() for cell in header]
     if len(first) == len(header) + 1 and first[-1].strip():
         header.insert(0, "")  # R leaves out the corner cell
-    named = _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
+    named = (
+        _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
+    )
     if _looks_like_counts(header, named):
         raise InputError(f"line {header_end} holds numbers, not names; add a header line above the counts.")
 

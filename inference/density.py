@@ -73,7 +73,9 @@ class Density:
         """A linear map that takes a gradient near `point` to roughly the Newton step."""
         floor = 0.25 * self.prior_weight + 1e-6
         scales = _step_scales(self.model, self.layout.unflatten(point), self.table, floor)
-        return lambda slope: self.layout.flatten(self.model.precondition(self.layout.unflatten(slope), scales))
+        return lambda slope: self.layout.flatten(
+            self.model.precondition(self.layout.unflatten(slope), scales)
+        )
 
     def reference(self, point: np.ndarray) -> Params:
         """What to align other points to, so that they lie near `point`."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, wraps
 from typing import Any
@@ -51,7 +51,7 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
     """Run independent tasks on all cores. The results do not depend on how many there are."""
     items = list(items)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if len(items) < 2 or _in_task.get():
+    if len(items) < 2:
         return [task(item) for item in items]
 
     def run(item: T) -> R:
@@ -59,7 +59,8 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
         return task(item)
 
     # Idle BLAS threads spin, and would starve the tasks.
-    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(cores) as pool:
+    one_blas_thread = nullcontext() if _in_task.get() else _thread_pools().limit(limits=1, user_api="blas")
+    with one_blas_thread, ThreadPoolExecutor(cores) as pool:
         futures = [pool.submit(copy_context().run, run, item) for item in items]
         try:
             results = []

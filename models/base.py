@@ -34,6 +34,10 @@ class Model(ABC):
     n_components = 1
     #: Whether the posterior is known to have one mode and no symmetry.
     unimodal = False
+    #: Whether `align` and `log_copies` account for every symmetry.
+    symmetries_known = True
+    #: Directions in the parameters along which the likelihood never changes.
+    n_redundant = 0
     #: Whether `row_log_prob` is final, or `refinements` gives a better value.
     exact = True
     #: What `row_latents` has one column for.
@@ -112,8 +116,8 @@ class Model(ABC):
         """Each row's class probabilities, or the posterior means of its latents."""
         raise InputError(f"{self.name} has no latents; predict gives each row's probabilities.")
 
-    def draw_counts(self, key: Array, params: Params, totals: Array) -> Array:
-        """New rows with the given totals."""
+    def draw_counts(self, key: Array, params: Params, totals: Array, table: Table = None) -> Array:
+        """New rows with the given totals. `table` is given if they are to replicate its rows."""
         raise InputError(f"{self.name} cannot simulate new rows.")
 
     # -- Search
@@ -167,6 +171,10 @@ class Model(ABC):
         """The log number, or volume, of the copies that a point aligned to `reference` stands for."""
         return jnp.zeros(())
 
+    def with_components(self, n_components: int) -> Model:
+        """The same mixture with another number of components."""
+        raise NotImplementedError
+
     # -- Reporting
 
     @abstractmethod
@@ -176,6 +184,10 @@ class Model(ABC):
     def describe_draw(self, params: Params, table: Table = None) -> dict[str, Array]:
         """The quantities to keep from a posterior draw."""
         return self.describe(params, table)
+
+    def describe_pairs(self, params: Params) -> dict[str, Array]:
+        """Quantities for each pair of categories, kept from draws where they are not too large."""
+        return {}
 
     @property
     def dims(self) -> Mapping[str, tuple[str, ...]]:

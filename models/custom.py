@@ -51,6 +51,8 @@ class Custom(Model):
     function: Callable[[np.ndarray], Any]
     label: str
 
+    symmetries_known = False
+
     def __init__(self, program: Callable[[np.ndarray], Any], name: str | None = None) -> None:
         if not callable(program):
             raise InputError("Custom takes a NumPyro program: a function of the counts.")
@@ -73,10 +75,14 @@ class Custom(Model):
         params = {}
         for name, site in trace_program(handlers.seed(program, key), table).items():
             if site["type"] == "param":
-                raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
+                raise InputError(
+                    f"{self.name}: give {name!r} a prior; a param site cannot be integrated out."
+                )
             if site["type"] == "sample" and not site["is_observed"]:
                 if site["fn"].support.is_discrete:
-                    raise InputError(f"{self.name}: the site {name!r} is discrete; sum it out in the program.")
+                    raise InputError(
+                        f"{self.name}: the site {name!r} is discrete; sum it out in the program."
+                    )
                 params[name] = biject_to(site["fn"].support).inv(site["value"])
         if not params:
             raise InputError(f"{self.name} has no latent sites to infer.")
@@ -110,6 +116,20 @@ class Custom(Model):
                 rows += log_prob.reshape(n_rows, -1).sum(1)
         return rows
 
+    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        if table is not None:
+            for site in self._trace(params, table)[0].values():
+                if (
+                    site["type"] == "sample"
+                    and site["is_observed"]
+                    and np.shape(site["value"]) == table.counts.shape
+                ):
+                    rows = site["fn"].expand(table.counts.shape[: 2 - len(site["fn"].event_shape)])
+                    return rows.sample(key)
+        return super().draw_counts(key, params, totals)
+
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
         sites = self._trace(params, table)[0].items()
-        return {name: site["value"] for name, site in sites if name in params or site["type"] == "deterministic"}
+        return {
+            name: site["value"] for name, site in sites if name in params or site["type"] == "deterministic"
+        }

@@ -69,7 +69,9 @@ class Dirichlet(Family):
 
     def log_sequence_probs(self, stack: Params, table: PairTable) -> Array:
         # The components stay on the last axis throughout; mapping over them would transpose every table.
-        return table.row_pairs @ log_rising(table.pair_category @ _with_total(stack), table.pair_count[:, None])
+        return table.row_pairs @ log_rising(
+            table.pair_category @ _with_total(stack), table.pair_count[:, None]
+        )
 
     def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
         u = _with_total(params)[:-1]
@@ -108,7 +110,9 @@ class Dirichlet(Family):
 
     def precondition(self, gradient: Params, scales: Params) -> Params:
         slope, together = gradient["log_concentration"], scales["together"]
-        return {"log_concentration": slope * scales["own"] + together * (together * slope).sum(-1, keepdims=True)}
+        return {
+            "log_concentration": slope * scales["own"] + together * (together * slope).sum(-1, keepdims=True)
+        }
 
     def improve(self, stack: Params, table: PairTable, weights: Array, prior_weight: Array) -> Params:
         gradient, scales = self._newton(stack, table, weights, 0.25 * prior_weight + 1e-9)
@@ -135,8 +139,9 @@ class Dirichlet(Family):
         return 1.0 * len(table.row_pairs.forward[0]) + 8.0 * len(table.pair_count) + 10.0 * counts.shape[1]
 
     def signature(self, params: Params) -> np.ndarray:
-        log_alpha = logsumexp(params["log_concentration"])
-        return np.append(np.exp((params["log_concentration"] - log_alpha) / 2), 0.1 * log_alpha)
+        log_u = params["log_concentration"]
+        log_alpha = np.logaddexp.reduce(log_u, axis=-1, keepdims=True)
+        return np.concatenate([np.exp((log_u - log_alpha) / 2), 0.1 * log_alpha], axis=-1)
 
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
         u = _with_total(params)

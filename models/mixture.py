@@ -63,8 +63,12 @@ class Mixture(RowModel):
     def exact(self) -> bool:  # type: ignore[override]
         return self.component.exact
 
-    def resized(self, n_components: int) -> "Mixture":
-        return Mixture(self.component, n_components)
+    @property
+    def n_redundant(self) -> int:  # type: ignore[override]
+        return 1 + self.n_components * self.component.n_redundant
+
+    def with_components(self, n_components: int) -> RowModel:
+        return Mixture(self.component, n_components) if n_components > 1 else self.component
 
     def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
         # Minus a Gumbel variable is the log of a unit exponential.
@@ -98,7 +102,9 @@ class Mixture(RowModel):
             return total + part[1][:, None] * self.component.row_means(part[0], table), None
 
         classes = self.row_latents(params, table)
-        return jax.lax.scan(add, jnp.zeros((len(classes), table.n_categories)), (stack_of(params), classes.T))[0]
+        return jax.lax.scan(
+            add, jnp.zeros((len(classes), table.n_categories)), (stack_of(params), classes.T)
+        )[0]
 
     def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
         class_key, die_key = jax.random.split(key)
@@ -119,10 +125,15 @@ class Mixture(RowModel):
         return {LOGITS: 1 / (expected + floor), **own}
 
     def precondition(self, gradient: Params, scales: Params) -> Params:
-        return {LOGITS: gradient[LOGITS] * scales[LOGITS], **self.component.precondition(stack_of(gradient), scales)}
+        return {
+            LOGITS: gradient[LOGITS] * scales[LOGITS],
+            **self.component.precondition(stack_of(gradient), scales),
+        }
 
     def work(self, counts: Counts) -> float:
-        return self.n_components * (self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity))
+        return self.n_components * (
+            self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity)
+        )
 
     def canonical(self, params: Params) -> Params:
         order = np.argsort(-params[LOGITS], kind="stable")
@@ -137,8 +148,9 @@ class Mixture(RowModel):
 
     def align(self, params: Params, reference: Params) -> Params:
         def signatures(of: Params) -> np.ndarray:
-            own = [self.component.signature(part_of(of, c)) for c in range(self.n_components)]
-            return np.column_stack([own, 0.3 * np.sqrt(softmax(of[LOGITS]))])
+            return np.column_stack(
+                [self.component.signature(stack_of(of)), 0.3 * np.sqrt(softmax(of[LOGITS]))]
+            )
 
         # Heavy components are the well-determined ones, so their match counts most.
         distance = np.sum((signatures(reference)[:, None] - signatures(params)) ** 2, axis=-1)
@@ -158,10 +170,19 @@ class Mixture(RowModel):
         return math.lgamma(self.n_components + 1) + own.sum()
 
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
-        return {"weight": jax.nn.softmax(params[LOGITS]), **jax.vmap(self.component.describe)(stack_of(params))}
+        return {
+            "weight": jax.nn.softmax(params[LOGITS]),
+            **jax.vmap(self.component.describe)(stack_of(params)),
+        }
 
     def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
-        return self.describe(params) | jax.vmap(self.component.describe_draw)(stack_of(params))
+        return {
+            "weight": jax.nn.softmax(params[LOGITS]),
+            **jax.vmap(self.component.describe_draw)(stack_of(params)),
+        }
+
+    def describe_pairs(self, params: Params) -> dict[str, Array]:
+        return jax.vmap(self.component.describe_pairs)(stack_of(params))
 
     @property
     def dims(self) -> Mapping[str, tuple[str, ...]]:

@@ -34,6 +34,7 @@ class Multinomial(Family):
     bias_scale: float | None = None
 
     unimodal = True
+    n_redundant = 1
 
     def __post_init__(self) -> None:
         require_scale("bias_scale", self.bias_scale)
@@ -86,7 +87,7 @@ class Multinomial(Family):
         return {"bias": params["bias"] - params["bias"].mean()}
 
     def signature(self, params: Params) -> np.ndarray:
-        return np.sqrt(softmax(params["bias"]))
+        return np.sqrt(softmax(params["bias"], axis=-1))
 
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
         return {"mean": jax.nn.softmax(params["bias"])}

@@ -85,6 +85,11 @@ class DensityNetwork(Family):
         return self.n_latents == 0 or self.estimator is not None
 
     @property
+    def n_redundant(self) -> int:  # type: ignore[override]
+        shifts = 0 if self.scatter else self.n_latents + 1
+        return shifts + self.n_latents * (self.n_latents - 1) // 2
+
+    @property
     def _form(self) -> Integrand:
         return Integrand(self.scatter)
 
@@ -107,7 +112,9 @@ class DensityNetwork(Family):
 
     # -- The integral over the latents
 
-    def _table(self, counts: Counts, make_rule: Callable[..., Rule], size: int, seed: int = 0) -> NetworkTable:
+    def _table(
+        self, counts: Counts, make_rule: Callable[..., Rule], size: int, seed: int = 0
+    ) -> NetworkTable:
         rng = np.random.default_rng(seed)
         rules = (make_rule(self.n_latents, size, rng) for _ in count())
         if self.estimator is not None:
@@ -118,7 +125,7 @@ class DensityNetwork(Family):
         # Nodes are cheap where there are few cells, and least needed where many categories inform each row.
         n_rows, n_categories = distinct_rows(counts).matrix.shape
         size = max(2**17 // (n_rows * n_categories), 640 // n_categories, 2 * self.n_latents, 4)
-        return min(size, max(128, 16 * self.n_latents))
+        return min(size, max(32, 21 * self.n_latents))
 
     def prepare(self, counts: Counts) -> NetworkTable:
         return self._table(counts, working_rule, self._n_nodes(counts))
@@ -132,7 +139,9 @@ class DensityNetwork(Family):
     def _points(self, params: Params, rows: Rows) -> Weighted:
         return weighted_points(self._form, self.estimator, params, rows)
 
-    def _posterior_mean(self, params: Params, table: NetworkTable, of: Callable[[Rows, Weighted], Array]) -> Array:
+    def _posterior_mean(
+        self, params: Params, table: NetworkTable, of: Callable[[Rows, Weighted], Array]
+    ) -> Array:
         def mean(rows: Rows) -> Array:
             points = self._points(params, rows)
             return jnp.sum(jax.nn.softmax(points.log_weights) * of(rows, points), -1).T
@@ -205,10 +214,15 @@ class DensityNetwork(Family):
         # further: adding a constant to every logit, and moving or stretching all the latents at once.
         xp, spread = gradient["bias"].__array_namespace__(), scales["spread"]
         slope = xp.concat([gradient["bias"][..., None], gradient["loadings"]], axis=-1)
-        step = (scales["covariance"] @ slope[..., None])[..., 0] + scales["shift"] * slope.mean(-2, keepdims=True)
+        step = (scales["covariance"] @ slope[..., None])[..., 0] + scales["shift"] * slope.mean(
+            -2, keepdims=True
+        )
         pull = spread.mT @ slope
         stretch = (pull[..., 1:] + pull[..., 1:].mT) / 4
-        return {"bias": (step[..., :1] + spread @ pull[..., :1])[..., 0], "loadings": step[..., 1:] + spread @ stretch}
+        return {
+            "bias": (step[..., :1] + spread @ pull[..., :1])[..., 0],
+            "loadings": step[..., 1:] + spread @ stretch,
+        }
 
     def improve(self, stack: Params, table: NetworkTable, weights: Array, prior_weight: Array) -> Params:
         gradient = jax.grad(lambda at: jnp.sum(weights * self.log_sequence_probs(at, table)))(stack)
@@ -253,14 +267,22 @@ class DensityNetwork(Family):
         return params | {"loadings": rotations.closest(params["loadings"], reference["loadings"])}
 
     def orbit(self, reference: Params) -> list[Params]:
-        return [] if self.exact else [{"loadings": step} for step in rotations.tangents(reference["loadings"])]
+        return (
+            [] if self.exact else [{"loadings": step} for step in rotations.tangents(reference["loadings"])]
+        )
 
     def log_copies(self, params: Params, reference: Params) -> Array:
-        return jnp.zeros(()) if self.exact else rotations.log_orbit_volume(params["loadings"], reference["loadings"])
+        return (
+            jnp.zeros(())
+            if self.exact
+            else rotations.log_orbit_volume(params["loadings"], reference["loadings"])
+        )
 
     def signature(self, params: Params) -> np.ndarray:
-        root_mean = np.sqrt(softmax(params["bias"]))
-        return np.append(root_mean, root_mean * np.linalg.norm(params["loadings"], axis=1) / 2)
+        root_mean = np.sqrt(softmax(params["bias"], axis=-1))
+        return np.concatenate(
+            [root_mean, root_mean * np.linalg.norm(params["loadings"], axis=-1) / 2], axis=-1
+        )
 
     # -- Reporting
 
@@ -271,10 +293,11 @@ class DensityNetwork(Family):
         return {**params, "singular_values": jnp.sqrt(variances + 1e-30), "effective_dimension": used.sum()}
 
     def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
-        # These are the same in every rotation.
-        centred = self._centred(params)
-        described = {"bias": params["bias"], "singular_values": self.describe(params)["singular_values"]}
-        return described | {"loadings": params["loadings"], "covariance": centred @ centred.T}
+        return {name: value for name, value in self.describe(params).items() if name != "effective_dimension"}
+
+    def describe_pairs(self, params: Params) -> dict[str, Array]:
+        """The centred WWᵀ, which is the same in every rotation."""
+        return {"covariance": self._centred(params) @ self._centred(params).T}
 
     def _centred(self, params: Params) -> Array:
         return params["loadings"] - params["loadings"].mean(0)
@@ -292,7 +315,9 @@ class DensityNetwork(Family):
     def encode(self, values: Mapping[str, Any]) -> Params:
         bias, loadings = given(values, "bias", 1), given(values, "loadings", 2)
         if loadings.shape != (len(bias), self.n_latents):
-            raise InputError(f"'loadings' must have shape {(len(bias), self.n_latents)}, not {loadings.shape}.")
+            raise InputError(
+                f"'loadings' must have shape {(len(bias), self.n_latents)}, not {loadings.shape}."
+            )
         return {"bias": bias, "loadings": loadings}
 
     def describe_priors(self) -> dict[str, str]:

@@ -26,7 +26,11 @@ class RowModel(Model):
     """A distribution for the rows' probability vectors q, with priors on its parameters."""
 
     def __call__(
-        self, counts: CountsLike | None = None, *, totals: ArrayLike | None = None, categories: int | None = None
+        self,
+        counts: CountsLike | None = None,
+        *,
+        totals: ArrayLike | None = None,
+        categories: int | None = None,
     ) -> None:
         """The NumPyro program.
 
@@ -84,7 +88,7 @@ class RowModel(Model):
         keys = jax.random.split(key, len(priors))
         return {name: prior.sample(key) for (name, prior), key in zip(priors.items(), keys, strict=True)}
 
-    def draw_counts(self, key: Array, params: Params, totals: Array) -> Array:
+    def draw_counts(self, key: Array, params: Params, totals: Array, table: Table = None) -> Array:
         die_key, roll_key = jax.random.split(key)
         q = jnp.exp(self.draw_log_q(die_key, params, len(totals)))
         return jax.random.multinomial(roll_key, totals.astype(q.dtype), q).astype(int)
@@ -107,7 +111,7 @@ class Family(RowModel):
 
     @abstractmethod
     def signature(self, params: Params) -> np.ndarray:
-        """A vector by whose distances components are matched with each other."""
+        """For each component of a stack, a vector by whose distances components are matched."""
 
     def log_sequence_probs(self, stack: Params, table: Table) -> Array:
         """`log_sequence_prob` for a stack of components: (row, component)."""

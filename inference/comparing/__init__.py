@@ -1,0 +1,1 @@
+"""Weighing models against each other."""

@@ -25,6 +25,7 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000) -> Optimum
     """Maximise `density` until ten steps gain next to nothing."""
     # An approximate integral is not worth maximising far beyond its own error.
     tolerance = 1e-4 if density.model.exact else 1e-4 * len(density.counts)
+
     def across(vector: np.ndarray) -> np.ndarray:
         return vector - orbit @ (vector @ orbit)
 
@@ -47,7 +48,9 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000) -> Optimum
             newton_step = density.preconditioner(point)
         direction = _direction(gradient, history, precondition)
         promised = gradient @ direction
-        found = _line_search(density, point, value, direction, promised) if promised > 1e-3 * tolerance else None
+        found = (
+            _line_search(density, point, value, direction, promised) if promised > 1e-3 * tolerance else None
+        )
         if found is None:
             if history:
                 history.clear()

@@ -19,7 +19,9 @@ from .rows import RowIntegrals
 from .search import find_optima
 
 
-def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0) -> Fit:
+def fit(
+    model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0
+) -> Fit:
     """Fit a model's hyperparameters, with each row's probabilities and latents integrated out.
 
     Parameters
@@ -77,9 +79,11 @@ def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Param
             scores = integrals.scores(sites)
             value, error = scores.total, scores.error
         objective = "map" if density.prior_weight else "evidence"
-        return Fit(model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts)
+        return Fit(
+            model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts
+        )
 
-    best, *others = map(result, search.optima[:4])
+    best, *others = map(result, search.optima[:6])
     return replace(best, others=tuple(others), n_runs=search.n_runs, n_agreeing=search.n_agreeing)
 
 
@@ -115,6 +119,10 @@ def from_params(model: Model, params: Mapping[Any, Any], categories: Sequence[An
     if any(not other.equals(labels[0]) for other in labels):
         raise InputError("The parameters name different categories, or the same ones in different orders.")
     sites = model.encode(values)
-    size = next(np.shape(values[name])[dims.index("category")] for name, dims in model.dims.items() if name in values and "category" in dims)
+    size = next(
+        np.shape(values[name])[dims.index("category")]
+        for name, dims in model.dims.items()
+        if name in values and "category" in dims
+    )
     names = categories if categories is not None else labels[0] if labels else None
     return Fit(model, Counts(np.zeros(size), categories=names).categories, sites)

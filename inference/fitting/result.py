@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _describe = compiled(lambda model, params, table: model.describe(params, table))
-_simulate = compiled(lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals))
+_simulate = compiled(
+    lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals)
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +117,9 @@ class Fit(Printable):
             raise InputError(f"{self.model.name} is not a mixture whose components have means.")
         mean = np.maximum(described["mean"], 1e-300)
         claims = mean * np.log(mean / (described["weight"] @ mean))
-        distinctive = [[self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims]
+        distinctive = [
+            [self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims
+        ]
         columns: dict[str, Any] = {name: described[name] for name in ("weight", "alpha") if name in described}
         return pd.DataFrame(columns | {"distinctive": distinctive}).rename_axis("component")
 
@@ -156,7 +160,11 @@ class Fit(Printable):
         """Make a new die for each of `totals`, and roll it that many times."""
         require_integer("seed", seed, 0)
         rolls = np.atleast_1d(np.asarray(totals, dtype=float))
-        if rolls.ndim != 1 or not len(rolls) or not np.all(np.isfinite(rolls) & (rolls >= 0) & (rolls == rolls.round())):
+        if (
+            rolls.ndim != 1
+            or not len(rolls)
+            or not np.all(np.isfinite(rolls) & (rolls >= 0) & (rolls == rolls.round()))
+        ):
             raise InputError("totals must be a list of whole numbers, zero or more: one for each new row.")
         return Counts(_simulate(self.model, seed, self.sites, rolls), categories=self.categories)
 
@@ -185,8 +193,15 @@ class Fit(Printable):
         if self.model.n_components > 1 and "mean" in self._described:
             lines.append(table_text(self.components(), {"weight": ".3f", "alpha": ".4g"}))
         else:
-            shown = {name: value for name, value in self._described.items() if "category" not in self.model.dims.get(name, ())}
-            lines += [f"  {name}: {np.array2string(value, precision=3, threshold=24)}" for name, value in shown.items()]
+            shown = {
+                name: value
+                for name, value in self._described.items()
+                if "category" not in self.model.dims.get(name, ())
+            }
+            lines += [
+                f"  {name}: {np.array2string(value, precision=3, threshold=24)}"
+                for name, value in shown.items()
+            ]
         return "\n".join(lines + [f"Note: {remark}." for remark in self.remarks])
 
 

@@ -20,17 +20,33 @@ from .result import Fit
 
 FORMAT_VERSION = 1
 _CLASSES = {name: getattr(models, name) for name in models.__all__ if name != "Custom"}
-_SUMMARY = ("objective", "log_evidence", "log_evidence_error", "converged", "seed", "n_runs", "n_agreeing", "versions")
+_SUMMARY = (
+    "objective",
+    "log_evidence",
+    "log_evidence_error",
+    "converged",
+    "seed",
+    "n_runs",
+    "n_agreeing",
+    "versions",
+)
 
 
 def save(fit: Fit, path: str | os.PathLike[str], *, with_counts: bool) -> None:
-    header = {"format": "dicefactory fit", "format_version": FORMAT_VERSION, "model": json.dumps(to_spec(fit.model))}
+    header = {
+        "format": "dicefactory fit",
+        "format_version": FORMAT_VERSION,
+        "model": json.dumps(to_spec(fit.model)),
+    }
     groups = {
         "/": xr.Dataset({"categories": _labels_as_json(fit.categories)}, attrs=header),
         "params": fit.params.drop_vars(fit.params.coords),  # for other programs; `load` reads the sites
     }
     for rank, optimum in enumerate(fit.optima):
-        sites = {name: ([f"{name}_{axis}" for axis in range(value.ndim)], value) for name, value in optimum.sites.items()}
+        sites = {
+            name: ([f"{name}_{axis}" for axis in range(value.ndim)], value)
+            for name, value in optimum.sites.items()
+        }
         summary = json.dumps({name: getattr(optimum, name) for name in _SUMMARY}, default=int)
         groups[f"optima/{rank}"] = xr.Dataset(sites, attrs={"summary": summary})
     if with_counts and (counts := fit.counts) is not None:
@@ -82,7 +98,10 @@ def _fit_from(tree: xr.DataTree) -> Fit:
 
 def _column(values: pd.Index | pd.Series) -> dict[str, Any]:
     """JSON keeps numbers, text and their mixtures apart; the dtype restores dates and categories."""
-    return {"dtype": str(values.dtype), "values": [None if pd.isna(value) else value for value in values.tolist()]}
+    return {
+        "dtype": str(values.dtype),
+        "values": [None if pd.isna(value) else value for value in values.tolist()],
+    }
 
 
 def _restored(column: dict[str, Any]) -> pd.Index:

@@ -1,0 +1,1 @@
+"""Integrating the hyperparameters out: marginal likelihoods and their Occam factors."""

@@ -1,0 +1,1 @@
+"""Posterior draws of the hyperparameters, as ArviZ data."""

@@ -20,7 +20,7 @@ def matvec(a: Array, x: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """(n, m, batch) × (m, k, batch)."""
-    return sum((a[:, m, None] * b[m] for m in range(1, len(b))), a[:, 0, None] * b[0])
+    return sum((a[:, m, None] * b[m] for m in range(len(b))), jnp.zeros((len(a), *b.shape[1:]), a.dtype))
 
 
 def solve(whitener: Array, x: Array) -> Array:
@@ -43,7 +43,7 @@ def inverse_cholesky(a: Array) -> Array:
         reduced = jnp.where((index == k)[None] & (index > k)[:, None], 0, work) - factor[:, None] * done
         return jnp.where((index == k)[:, None], jnp.where(index <= k, done, 0), reduced)
 
-    return jax.lax.fori_loop(0, size, eliminate, a)
+    return jax.lax.fori_loop(0, size, eliminate, a) if size else a
 
 
 @inverse_cholesky.defjvp

@@ -100,7 +100,7 @@ class Integrand:
     def whitener(self, exact: Array, concave: Array) -> Array:
         """The inverse Cholesky factor of the posterior's curvature, or of a safe stand-in."""
         identity = jnp.eye(len(exact), dtype=exact.dtype)[..., None]
-        if self.scatter:
+        if self.scatter and len(exact):
             definite = jnp.isfinite(inverse_cholesky(jax.lax.stop_gradient(exact) + 0.9 * identity)[-1, -1])
             exact = jnp.where(definite, exact, concave)
         return inverse_cholesky(exact + identity)
@@ -109,7 +109,6 @@ class Integrand:
         """The log posterior's gradient at x, and its whitener."""
         gradient, exact, concave = self.expand(params, rows, self.logits(params, x))
         return gradient - x, self.whitener(exact, concave)
-
 
     def skew(self, params: dict[str, Array], rows: Rows, mode: Array, whitener: Array) -> Array:
         """Roughly the posterior mean less the mode. Sampling around the mean halves the error."""
@@ -186,7 +185,9 @@ def find_modes(form: Integrand, params: dict[str, Array], rows: Rows) -> Array:
         return *(jnp.where(better, a, b) for a, b in zip(new, old, strict=True)), count + 1
 
     infinite = jnp.full(len(rows.totals), jnp.inf, bias.dtype)
-    x, _, step, _, _ = jax.lax.while_loop(unfinished, advance, (origin, -infinite, origin, infinite, jnp.int32(0)))
+    x, _, step, _, _ = jax.lax.while_loop(
+        unfinished, advance, (origin, -infinite, origin, infinite, jnp.int32(0))
+    )
     return x + step
 
 

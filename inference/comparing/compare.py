@@ -1,0 +1,187 @@
+"""Which kind of factory made these dice?"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...data import Counts, CountsLike, InputError
+from ...data.errors import first_names, require_choice
+from ...models import Model, Multinomial
+from ...models.priors import require_scale
+from ..fitting.fit import checked_counts, checked_model
+from ..integrating.marginal import METHODS, Integrator
+from . import checks
+from .candidates import Ladder, default_ladders, grow
+from .groups import GroupComparison
+from .ranking import weigh
+from .result import Comparison
+
+type ModelPrior = Mapping[str, float] | Callable[[Model], float] | None
+
+
+def compare(
+    counts: CountsLike,
+    models: Iterable[Model] | Mapping[str, Model] | None = None,
+    *,
+    method: str = "auto",
+    prior: ModelPrior = None,
+    by: Any = None,
+    loo: bool | str = False,
+    folds: int | None = None,
+    groups: Any = None,
+    sensitivity: bool = False,
+    seed: int = 0,
+    effort: float = 1.0,
+) -> Any:
+    """Fit models, and rank them by their marginal likelihoods.
+
+    Parameters
+    ----------
+    counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
+    models : list of Model, or dict of name to Model, optional
+        By default the multinomial, Dirichlet mixtures and density networks, each grown until it stops improving.
+    method : {"auto", "annealing", "variational", "laplace", "bic"}
+        "auto" anneals the models in contention, harder while the lead is in doubt, and leaves those far
+        behind at Laplace's value. Any other method is used for every model.
+    prior : dict of name to weight, or function of a model, optional
+        The models' prior probabilities, up to a factor. Models that a dict leaves out have weight 1.
+    by : labels, optional
+        Ask whether these groups of rows differ. The result is then a `GroupComparison`.
+    loo : bool or {"nuts", "svi"}
+        Add PSIS-LOO scores. True means "nuts".
+    folds : int, optional
+        Add K-fold held-out scores.
+    groups : labels, optional
+        Keep related rows in one fold. Labels are a sequence, a Series or a column of the rows' metadata.
+    sensitivity : bool
+        Repeat the comparison under priors half and twice as wide.
+    seed : int
+    effort : float
+        Scales the work of both the search and the annealing.
+
+    Returns
+    -------
+    Comparison or GroupComparison
+
+    Examples
+    --------
+    >>> import dicefactory as dice
+    >>> result = compare(dice.example("pfam"), [dice.Multinomial(), dice.Dirichlet()])
+    >>> result.best.model.name
+    'Dirichlet'
+    """
+    table = checked_counts(counts, seed)
+    require_choice("method", method, METHODS)
+    require_scale("effort", effort)
+    if not isinstance(loo, bool):
+        require_choice("loo", loo, ("nuts", "svi"))
+    if groups is not None and folds is None:
+        raise InputError(
+            "groups keeps related rows in one fold, so it needs folds. To compare groups, use by."
+        )
+    related = None if groups is None else checks.row_labels(table, groups, "groups").to_numpy()
+    run = partial(
+        _compare,
+        None if models is None else _named(models),
+        method,
+        prior,
+        loo,
+        folds,
+        sensitivity,
+        seed,
+        effort,
+    )
+    if by is None:
+        return run(table, related)
+
+    labels = checks.row_labels(table, by, "by").to_numpy()
+    if len(kinds := sorted(pd.unique(labels).tolist(), key=str)) < 2:
+        raise InputError("by must name at least two groups.")
+    parts = {kind: checked_counts(table[labels == kind], seed) for kind in kinds}
+    separate = {
+        kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()
+    }
+    return GroupComparison(separate, run(table, related))
+
+
+def _compare(
+    models: dict[str, Model] | None,
+    method: str,
+    prior: ModelPrior,
+    loo: bool | str,
+    folds: int | None,
+    sensitivity: bool,
+    seed: int,
+    effort: float,
+    counts: Counts,
+    related: np.ndarray | None,
+) -> Comparison:
+    fold = None if folds is None else checks.assign_folds(counts, Multinomial(), folds, related, seed)
+    integrator, ladders = Integrator(counts, seed, effort), [] if models else default_ladders(counts)
+    if models is None:
+        models = _named(grow(integrator, ladders))
+    log_prior = _log_prior(models, prior, strict=not ladders)
+    marginals = weigh(integrator, models, log_prior, method, effort)
+
+    columns = [pd.DataFrame(index=list(models))]
+    if fold is not None:
+        columns.append(
+            checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related)
+        )
+    if loo:
+        scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if loo is True else loo)
+        columns += [checks.summed(scores, "loo"), diagnostics]
+    if sensitivity:
+        columns.append(checks.under_other_priors(integrator, models, log_prior, method, effort))
+    best = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
+    notes = [note for ladder in ladders if (note := _edge_note(ladder, models[best]))]
+    return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
+
+
+def _edge_note(ladder: Ladder, best: Model) -> str | None:
+    if not ladder.values:
+        return None
+    largest = max(ladder.values)
+    if best == ladder.make(largest) and (largest < ladder.natural_limit or best.n_components > 1):
+        return f"The best model is at the edge of the search; a larger one than {best.name} may be better."
+    if ladder.cut_short and ladder.best_size == largest:
+        return f"{ladder.label} were still improving at size {largest}, but {ladder.cut_short}."
+    return None
+
+
+def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
+    if isinstance(models, Mapping):
+        named = {str(name): checked_model(model) for name, model in models.items()}
+    else:
+        listed = [checked_model(model) for model in ([models] if isinstance(models, Model) else models)]
+        named = {model.name: model for model in listed}
+        if len(named) < len(listed):
+            raise InputError("Two models have the same name; pass a dict from your own names to the models.")
+    if not named:
+        raise InputError("There are no models to compare.")
+    return named
+
+
+def _log_prior(models: dict[str, Model], prior: ModelPrior, *, strict: bool) -> dict[str, float]:
+    """`strict` is for given models. In a search, a name may belong to a size that was never reached."""
+    if callable(prior):
+        weights = np.array([prior(model) for model in models.values()], dtype=float)
+    else:
+        families = {name.partition("(")[0] for name in models}
+        unknown = [
+            name
+            for name in prior or {}
+            if name not in models and (strict or name.partition("(")[0] not in families)
+        ]
+        if unknown:
+            raise InputError(
+                f"The prior names {first_names(unknown)}, but the models are {first_names(models, 12)}."
+            )
+        weights = np.array([(prior or {}).get(name, 1.0) for name in models], dtype=float)
+    if not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.sum() > 0):
+        raise InputError("The models' prior weights must be finite, not negative, and not all zero.")
+    with np.errstate(divide="ignore"):
+        return dict(zip(models, np.log(weights / weights.sum()).tolist(), strict=True))

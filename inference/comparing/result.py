@@ -1,0 +1,198 @@
+"""The outcome of a comparison."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from textwrap import fill
+from types import MappingProxyType
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from ...data import Counts, CountsLike
+from ...models.kernels.tables import distinct_rows
+from ..fitting.result import Fit
+from ..fitting.rows import Average
+from ..integrating.result import MarginalLikelihood
+from ..labels import versions
+from ..text import Printable, plain, table_text
+from .checks import PRIOR_WIDTHS
+from .ranking import in_doubt
+
+_TITLES = {
+    "log_evidence": ("evidence", ",.1f"),
+    "log_occam_factor": ("Occam", ",.1f"),
+    "log_marginal_likelihood": ("total", ",.1f"),
+    "error": ("±", ".2f"),
+    "over_null": ("over null", ",.1f"),
+    "probability": ("probability", ".3f"),
+    "held_out": ("held out", ",.1f"),
+    "loo": ("LOO", ",.1f"),
+    "loo_bad_rows": ("k > 0.7", ".0f"),
+    "narrow_prior": ("narrow prior", ",.1f"),
+    "wide_prior": ("wide prior", ",.1f"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printable):
+    """Models ranked by their posterior probability. It is immutable.
+
+    Attributes
+    ----------
+    counts : Counts
+    marginals : mapping of name to MarginalLikelihood
+        Best first.
+    log_prior : mapping of name to float
+        The models' prior probabilities, normalised, as logarithms.
+    notes : tuple of str
+        Where the search stopped early, and what the optional checks found.
+    """
+
+    counts: Counts
+    marginals: Mapping[str, MarginalLikelihood]
+    log_prior: Mapping[str, float]
+    seed: int
+    notes: tuple[str, ...] = ()
+    _checks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    versions: dict[str, str] = field(default_factory=versions)
+
+    def __post_init__(self) -> None:
+        ranked = sorted(self.marginals.items(), key=lambda item: -item[1].log_value - self.log_prior[item[0]])
+        object.__setattr__(self, "marginals", dict(ranked))
+
+    @property
+    def fits(self) -> Mapping[str, Fit]:
+        """Each model's MAP fit, by name."""
+        return MappingProxyType({name: marginal.fit for name, marginal in self.marginals.items()})
+
+    @property
+    def best(self) -> Fit:
+        """The fit of the most probable model. See `decided` before relying on the choice."""
+        return next(iter(self.marginals.values())).fit
+
+    @property
+    def decided(self) -> bool:
+        """Whether the estimates are good enough to say which model leads."""
+        return not in_doubt(dict(self.marginals), self.log_prior)
+
+    @property
+    def _log_joint(self) -> pd.Series:
+        return pd.Series(
+            {name: marginal.log_value + self.log_prior[name] for name, marginal in self.marginals.items()}
+        )
+
+    @property
+    def log_value(self) -> float:
+        """The log marginal likelihood with the choice of model integrated out too."""
+        return float(logsumexp(self._log_joint))
+
+    @property
+    def probabilities(self) -> pd.Series:
+        return np.exp(self._log_joint - self.log_value).rename("probability")
+
+    def log_bayes_factor(self, first: str, second: str) -> float:
+        """log P(D | first) − log P(D | second)."""
+        return self.marginals[first].log_value - self.marginals[second].log_value
+
+    def to_frame(self) -> pd.DataFrame:
+        """One line for each model, best first. ``over_null`` is the total less the null model's maximum
+        evidence, and ``log_bayes_factor`` is against the first line."""
+        rows, best = distinct_rows(self.counts), next(iter(self.marginals))
+        pooled = self.counts.matrix.sum(0)
+        null = rows.multiplicity @ rows.log_coefficient + pooled[pooled > 0] @ np.log(
+            pooled[pooled > 0] / pooled.sum()
+        )
+        lines = {
+            name: {
+                "log_evidence": marginal.fit.log_evidence,
+                "log_occam_factor": marginal.log_occam_factor,
+                "log_marginal_likelihood": marginal.log_value,
+                "error": marginal.error,
+                "over_null": marginal.log_value - null,
+                "log_bayes_factor": self.log_bayes_factor(name, best),
+                "probability": probability,
+                "method": marginal.method,
+                "reliable": marginal.reliable,
+                "converged": marginal.fit.converged,
+            }
+            for (name, marginal), probability in zip(self.marginals.items(), self.probabilities, strict=True)
+        }
+        return pd.DataFrame.from_dict(lines, orient="index").join(self._checks).rename_axis("model")
+
+    @property
+    def verdict(self) -> str:
+        """One plain sentence."""
+        best, *others = self.marginals
+        if doubtful := in_doubt(dict(self.marginals), self.log_prior):
+            if not all(self.marginals[name].reliable for name in doubtful):
+                failed = next(name for name in doubtful if not self.marginals[name].reliable)
+                return f"Undecided: the estimate for {failed} is not reliable; try a higher effort."
+            return f"Undecided: {' and '.join(doubtful[:3])} are level within the error of their estimates."
+        if not others:
+            return f"{best} is the only model tried."
+        lead = self._log_joint[best] - self._log_joint[others[0]]
+        strength = (
+            "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
+        )
+        method = self.marginals[best].method
+        caveat = "" if method.startswith("annealing") else f", as far as {method} can tell"
+        return f"The data {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{caveat}."
+
+    @property
+    def _average(self) -> Average:
+        members = [
+            member._replace(weight=member.weight * probability)
+            for marginal, probability in zip(self.marginals.values(), self.probabilities, strict=True)
+            for member in marginal.average.members
+        ]
+        return Average([member for member in members if member.weight > 1e-4], self.counts.categories)
+
+    def score(self, new: CountsLike) -> pd.Series:
+        """Each row's log probability, averaged over the models and their optima by probability."""
+        return self._average.score(new)
+
+    def predict(self, new: CountsLike) -> pd.DataFrame:
+        """Each row's posterior mean probabilities, averaged over the models and their optima."""
+        return self._average.predict(new)
+
+    def _second_opinions(self) -> list[str]:
+        best, opinions = next(iter(self.marginals)), []
+        for column, title in (("held_out", "Held-out scores"), ("loo", "LOO scores")):
+            if column in self._checks:
+                winner = self._checks[column].idxmax()
+                gap, error = (
+                    self._checks[column].max() - self._checks[column][best],
+                    self._checks[f"{column}_difference_error"][best],
+                )
+                opinions.append(
+                    f"{title} agree."
+                    if winner == best
+                    else f"{title} prefer {winner}, by {gap:,.1f} ± {error:.1f} nats."
+                )
+        if "wide_prior" in self._checks:
+            winners = {
+                width: (self._checks[column] + pd.Series(self.log_prior)).idxmax()
+                for column, width in PRIOR_WIDTHS.items()
+            }
+            changes = [
+                f"Under priors {width:g} times as wide, {name} wins."
+                for width, name in winners.items()
+                if name != best
+            ]
+            opinions += changes or ["The winner survives priors half and twice as wide."]
+        return opinions
+
+    def __repr__(self) -> str:
+        frame = self.to_frame()
+        shown = frame[[column for column in _TITLES if column in frame]].rename(
+            columns=lambda column: _TITLES[column][0]
+        )
+        flags = np.where(frame["reliable"], "", ", unreliable") + np.where(
+            frame["converged"], "", ", fit not converged"
+        )
+        shown["method"] = frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True) + flags
+        sentences = [self.verdict, *self.notes, *self._second_opinions()]
+        return "\n".join(
+            [table_text(shown, dict(_TITLES.values())), "", *(fill(plain(line), 110) for line in sentences)]
+        )

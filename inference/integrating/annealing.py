@@ -1,0 +1,164 @@
+"""Annealed importance sampling (Neal 2001), with Hamiltonian moves.
+
+Chains pass through base^(1 − β) × target^β as β rises from 0 to 1. A pilot run chooses the temperatures,
+scales and step sizes. These are then fixed, so the chains that count are independent, each weight is an
+unbiased estimate of the target's integral, and their spread is an honest error.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ..runtime import in_parallel, report
+
+#: The standard deviation of the log weights that one step of the pilot adds.
+_PILOT_STRIDE = 0.7
+_MAX_PILOT_STEPS = 200
+_MAX_LEAPS = 12
+
+
+class State(NamedTuple):
+    """Chains along the first axis."""
+
+    position: np.ndarray
+    log_base: np.ndarray
+    base_gradient: np.ndarray
+    log_ratio: np.ndarray  # log target − log base
+    ratio_gradient: np.ndarray
+
+
+class Path(NamedTuple):
+    draw: Callable[[np.random.Generator], np.ndarray]  # a batch from the normalised base
+    evaluate: Callable[[np.ndarray], State]
+    #: Whether the coordinates are already whitened, so that the pilot need not learn their scales.
+    whitened: bool
+    #: Roughly the nanoseconds that evaluating one batch takes.
+    work: float
+
+
+class Stage(NamedTuple):
+    beta: float
+    centre: np.ndarray | float
+    scale: np.ndarray | float
+    step: float
+
+    @property
+    def n_leaps(self) -> int:
+        return int(np.clip(round(1.2 / self.step), 1, _MAX_LEAPS))
+
+
+class Chains(NamedTuple):
+    log_weights: np.ndarray
+    positions: np.ndarray
+
+
+def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float) -> Chains:
+    """Run chains until the log of their mean weight is within `tolerance`, or `budget` nanoseconds are spent."""
+    stages = _pilot(path, rng)
+    cost = path.work * sum(stage.n_leaps for stage in stages)  # of one batch at the pilot's pace
+    # The variance of the log weights falls as the pace slows; near one it gives the least error for the work.
+    slowness = int(np.clip(2 * (len(stages) - 1), 1, max(budget / (2 * cost), 1)))
+    kept: list[Chains] = []
+    while True:
+        kept += in_parallel(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
+        budget -= 2 * cost * slowness
+        chains = Chains(*map(np.concatenate, zip(*kept, strict=True)))
+        error, variance = mean_error(chains.log_weights), _upper_variance(chains.log_weights)
+        if (error < tolerance and len(chains.log_weights) >= 32) or budget < 2 * cost * slowness:
+            return chains
+        if len(kept) == 2 and (slower := int(min(variance, 8, budget / (2 * cost * slowness)))) >= 2:
+            slowness, kept = slowness * slower, []
+        report("Annealing", len(kept), int(len(kept) * min((error / tolerance) ** 2, 1e3)))
+
+
+def log_mean(log_weights: np.ndarray) -> float:
+    return float(logsumexp(log_weights) - np.log(len(log_weights)))
+
+
+def mean_error(log_weights: np.ndarray) -> float:
+    """The error of `log_mean`, allowing for heavy weights that have not turned up yet."""
+    n = len(log_weights)
+    if np.isfinite(log_weights).sum() < 2:
+        return np.inf
+    seen = np.sqrt(max(n * np.sum(softmax(log_weights) ** 2) - 1, 0) / (n - 1))
+    variance = _upper_variance(log_weights)
+    log_normal = np.sqrt(np.logaddexp(np.log1p(-1 / n), variance - np.log(n)))
+    # Beyond this spread even the heaviest of n weights falls short of their true mean.
+    shortfall = max(np.sqrt(variance / 2) - np.sqrt(np.log(n)), 0) ** 2
+    return float(max(seen, log_normal) + shortfall)
+
+
+def _upper_variance(log_weights: np.ndarray) -> float:
+    """The variance as the upper half shows it. Chains that did badly cannot harm the mean."""
+    finite = log_weights[np.isfinite(log_weights)]
+    return float(2 * np.mean(np.maximum(finite - np.median(finite), 0) ** 2)) if len(finite) else 1e6
+
+
+def _pilot(path: Path, rng: np.random.Generator) -> list[Stage]:
+    state, stages = path.evaluate(path.draw(rng)), []
+    stage = Stage(0.0, 0.0, 1.0, 0.6)
+    while stage.beta < 1:
+        finite = state.log_ratio[np.isfinite(state.log_ratio)]
+        if not len(finite):
+            return [*stages, stage._replace(beta=1.0)]
+        spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 1e-9)
+        least = (
+            (1 - stage.beta) / (_MAX_PILOT_STEPS - len(stages)) if len(stages) > _MAX_PILOT_STEPS / 2 else 0
+        )
+        beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
+        shares = softmax((beta - stage.beta) * state.log_ratio)
+        chosen = np.searchsorted(
+            np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares)
+        )
+        state, stage = State(*(part[chosen] for part in state)), stage._replace(beta=beta)
+        for _ in range(3):
+            if not path.whitened:
+                stage = stage._replace(centre=state.position.mean(0), scale=state.position.std(0) + 1e-9)
+            state, acceptance = _move(path, state, stage, rng)
+            stage = stage._replace(step=float(min(stage.step * np.exp(acceptance - 0.75), 1.5)))
+        stages.append(stage)
+    return stages
+
+
+def _run(path: Path, stages: list[Stage], slowness: int, rng: np.random.Generator) -> Chains:
+    state = path.evaluate(path.draw(rng))
+    log_weights, beta = np.zeros(len(state.position)), 0.0
+    for stage in stages:
+        for next_beta in np.linspace(beta, stage.beta, slowness + 1)[1:]:
+            log_weights += (next_beta - beta) * state.log_ratio
+            beta = next_beta
+            if beta < 1:
+                state = _move(path, state, stage._replace(beta=beta), rng)[0]
+    return Chains(log_weights, state.position)
+
+
+def _move(path: Path, state: State, stage: Stage, rng: np.random.Generator) -> tuple[State, float]:
+    """One Metropolis-adjusted trajectory. The stage's Gaussian is followed exactly, and the rest by kicks."""
+
+    def kick(at: State, z: np.ndarray) -> np.ndarray:
+        return step / 2 * (stage.scale * (at.base_gradient + stage.beta * at.ratio_gradient) + z)
+
+    def energy(at: State, momentum: np.ndarray) -> np.ndarray:
+        return np.sum(momentum**2, 1) / 2 - at.log_base - stage.beta * at.log_ratio
+
+    # Varying the step frees chains that sit where the density is much narrower than usual.
+    step = stage.step * np.minimum(rng.uniform(0.1, 2, (len(state.position), 1)), 1.1)
+    cos, sin = np.cos(step), np.sin(step)
+    momentum, z = rng.normal(size=state.position.shape), (state.position - stage.centre) / stage.scale
+    with np.errstate(all="ignore"):  # a trajectory that blows up is simply rejected
+        start, proposal = energy(state, momentum), state
+        for _ in range(stage.n_leaps):
+            momentum = momentum + kick(proposal, z)
+            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+            # Absurd points would only cost time, in the search for each row's mode.
+            lost = ~(np.abs(z).max(1) < 50)
+            z[lost], start[lost] = 0, -np.inf
+            momentum[lost] = 0
+            proposal = path.evaluate(stage.centre + stage.scale * z)
+            momentum = momentum + kick(proposal, z)
+        chance = np.nan_to_num(np.exp(np.minimum(start - energy(proposal, momentum), 0)))
+    accepted = rng.random(len(chance)) < chance
+    moved = (np.where(accepted, new.T, old.T).T for new, old in zip(proposal, state, strict=True))
+    return State(*moved), float(chance.mean())

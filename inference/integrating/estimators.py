@@ -1,0 +1,103 @@
+"""Estimates of the posterior's mass: around one peak, or everywhere at once.
+
+A mixture's mass is split by whether every component holds a row. The part with empty components is known
+exactly from smaller mixtures, so the estimates around a peak leave it out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from ..density import Density
+from ..fitting.rows import RowIntegrals, row_latents
+from ..peaks import Peak, belongs
+from ..variational import approximate, weighted_draws
+from . import routes
+from .annealing import anneal, log_mean, mean_error
+
+
+class Mass(NamedTuple):
+    log_value: float
+    error: float
+    reliable: bool
+
+
+def log_occupied(density: Density, points: np.ndarray) -> np.ndarray:
+    """The log probability, at each point, that no component is empty. Components count as independent."""
+    if density.model.n_components == 1:
+        return np.zeros(len(points))
+    if density.model.n_components > len(density.counts):
+        return np.full(len(points), -np.inf)
+    multiplicity = np.asarray(density.table.multiplicity)
+    classes = (row_latents(density.model, density.layout.unflatten(point), density.table) for point in points)
+    log_empty = np.array([multiplicity @ np.log1p(-np.minimum(each, 1 - 1e-15)) for each in classes])
+    return np.log(-np.expm1(np.minimum(log_empty, -1e-300))).sum(1)
+
+
+def laplace(peak: Peak) -> Mass:
+    occupied = log_occupied(peak.density, peak.gaussian.mean[None])[0]
+    return Mass(peak.log_mass + occupied, np.nan, peak.gaussian.definite)
+
+
+def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -> Mass:
+    """The bound for the fitted Gaussian, cut down to the points that belong to the peak."""
+    approximation = approximate(peak, rng)
+    size = int(np.clip(2e9 / peak.density.work, 64, 2048))
+    points, log_ratios = weighted_draws(peak, approximation.gaussian, size, rng)
+    inside = belongs(peak, peaks, points)
+    if inside.sum() < 2:
+        return Mass(-np.inf, 0.0, True)
+    terms = log_ratios[inside] + log_occupied(peak.density, points[inside])
+    if not np.isfinite(terms).all():
+        return Mass(-np.inf, 0.0, True)
+    error = np.sqrt((terms.var() + 1 - inside.mean()) / inside.sum())
+    bound = Mass(terms.mean() + np.log(inside.mean()), error, approximation.converged)
+    return _made_accurate(bound, peak.density, points[inside], np.zeros(inside.sum()), rng)
+
+
+def annealed_from_peak(
+    peak: Peak, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+) -> Mass:
+    chains = anneal(routes.from_peak(peak), rng, tolerance, budget)
+    points = peak.gaussian.place(chains.positions)
+    log_shares = np.where(belongs(peak, peaks, points), log_occupied(peak.density, points), -np.inf)
+    log_weights = chains.log_weights + log_shares
+    whole, error = log_mean(chains.log_weights), mean_error(chains.log_weights)
+    if np.isfinite(log_weights).sum() < 2:
+        # The chains left for other peaks or copies: this one holds less than one chain's worth.
+        return Mass(whole - np.log(len(points)), max(error, 1.0), False)
+    # The share's own noise is bounded, so its plain standard error serves.
+    noise = np.sqrt(np.sum((softmax(log_weights) - softmax(chains.log_weights)) ** 2))
+    mass = Mass(log_mean(log_weights), float(np.hypot(error, noise)), error < 1)
+    return _made_accurate(mass, peak.density, points, log_weights, rng)
+
+
+def annealed_from_prior(
+    density: Density, rng: np.random.Generator, tolerance: float, budget: float
+) -> tuple[Mass, float]:
+    """The whole mass, and the log of the share of it in which no component is empty."""
+    log_weights, points = anneal(routes.from_prior(density), rng, tolerance, budget)
+    error = mean_error(log_weights)
+    if not np.isfinite(error):
+        return Mass(log_mean(log_weights), error, False), 0.0
+    occupied = log_mean(log_weights[:256] + log_occupied(density, points[:256])) - log_mean(log_weights[:256])
+    return _made_accurate(
+        Mass(log_mean(log_weights), error, error < 1), density, points, log_weights, rng
+    ), occupied
+
+
+def _made_accurate(
+    mass: Mass, density: Density, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+) -> Mass:
+    """Reweight from the quick integral over the rows' latents, which the chains ran on, to the accurate one."""
+    if density.model.exact:
+        return mass
+    integrals = RowIntegrals(density.model, density.counts)
+    chosen = rng.choice(points, int(np.clip(2e7 / density.work, 6, 96)), p=softmax(log_weights))
+    scores = [integrals.scores(density.layout.unflatten(point)) for point in chosen]
+    gaps = np.array(
+        [score.total - density.log_likelihood(point) for score, point in zip(scores, chosen, strict=True)]
+    )
+    error = np.linalg.norm([mass.error, mean_error(gaps), np.mean([score.error for score in scores])])
+    return Mass(mass.log_value + log_mean(gaps), float(error), mass.reliable)

@@ -1,0 +1,102 @@
+"""The posterior's peaks, and how they share out the space of parameters.
+
+Every point belongs to exactly one copy of one peak: the one whose Gaussian claims it most, in the labelling
+or rotation that lies closest. Counting a point only there means that nothing is counted twice, however far
+the peaks or their copies overlap.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from . import batches
+from .density import Density
+from .fitting.climb import climb
+from .fitting.result import Fit
+from .fitting.search import distinct
+from .gaussian import Gaussian, gaussian_at
+
+#: Optima this many nats below the best are not worth a Hessian.
+_REACH = 8.0
+#: Optima within this many standard deviations share a peak; chains cross between them with ease.
+_SAME_PEAK = 4.0
+_N_DRAWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    density: Density
+    gaussian: Gaussian
+    log_height: float  # the log joint at the top, with the accurate integral over any latents
+    log_mass: float  # Laplace's estimate, for all the peak's copies together
+    aligned_share: float  # how much of the Gaussian lies nearer to this copy than to any other
+
+    @property
+    def separated(self) -> bool:
+        """Whether the posterior is concentrated enough for the Gaussian to describe its geometry."""
+        plenty = len(self.density.counts) >= 20
+        return self.density.model.unimodal or (plenty and self.aligned_share > 0.95)
+
+    def log_target(self, points: np.ndarray) -> batches.ValuesAndGradients:
+        """The log joint of points near the peak, together with all their copies."""
+        joint = batches.log_joint(self.density, points)
+        copies = batches.log_copies(self.density, points, self.gaussian.reference)
+        return joint[0] + copies[0], joint[1] + copies[1]
+
+
+def find_peaks(density: Density, fit: Fit) -> list[Peak]:
+    """The peaks at a fit's optima, the heaviest first."""
+    starts = [density.layout.flatten(optimum.sites) for optimum in fit.optima]
+    # The optimiser's integral differs from the accurate one by nearly the same amount all over a peak.
+    offset = 0.0 if density.model.exact else fit.log_evidence - density.log_likelihood(starts[0])
+    optima = distinct(
+        density, sorted((climb(density, start) for start in starts), key=lambda end: -end.value)
+    )
+    peaks: list[Peak] = []
+    for optimum in optima:
+        if optimum.value > optima[0].value - _REACH and not any(
+            _covers(peak, optimum.point) for peak in peaks
+        ):
+            peaks.append(_peak(density, gaussian_at(density, optimum.point), optimum.value + offset))
+    return sorted(peaks, key=lambda peak: -peak.log_mass)
+
+
+def _covers(peak: Peak, point: np.ndarray) -> bool:
+    offset = peak.density.aligned(point, peak.gaussian.reference) - peak.gaussian.mean
+    return bool(np.linalg.norm(peak.gaussian.whitener @ offset) < _SAME_PEAK)
+
+
+def _peak(density: Density, gaussian: Gaussian, log_height: float) -> Peak:
+    log_copies, share = 0.0, 1.0
+    if not density.model.unimodal:
+        half = np.random.default_rng(0).normal(size=(_N_DRAWS // 2, gaussian.size))
+        draws = gaussian.place(np.vstack([half, -half]))
+        aligned = np.isclose(_aligned(density, draws, gaussian), draws, atol=1e-6).all(1)
+        volumes = batches.log_copies(density, draws, gaussian.reference)[0]
+        share = float(aligned.mean())
+        log_copies = logsumexp(volumes[aligned] if share else volumes.min()) - np.log(_N_DRAWS)
+    return Peak(density, gaussian, log_height, float(log_height + gaussian.log_volume + log_copies), share)
+
+
+def _aligned(density: Density, points: np.ndarray, gaussian: Gaussian) -> np.ndarray:
+    return np.array([density.aligned(point, gaussian.reference) for point in points])
+
+
+def nearest_peak(peaks: list[Peak], points: np.ndarray) -> np.ndarray:
+    """For each point, the position in `peaks` of the peak that claims it."""
+    if len(peaks) == 1:
+        return np.zeros(len(points), int)
+    claims = [
+        peak.log_mass + peak.gaussian.log_prob(_aligned(peak.density, points, peak.gaussian))
+        for peak in peaks
+    ]
+    return np.argmax(claims, 0)
+
+
+def belongs(peak: Peak, peaks: list[Peak], points: np.ndarray) -> np.ndarray:
+    """Whether each point belongs to this very copy of `peak`."""
+    if peak.density.model.unimodal:
+        return np.ones(len(points), bool)
+    aligned = np.isclose(_aligned(peak.density, points, peak.gaussian), points, atol=1e-6).all(1)
+    return aligned & (nearest_peak(peaks, points) == peaks.index(peak))

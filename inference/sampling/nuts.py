@@ -1,0 +1,101 @@
+"""NumPyro's NUTS, started at the optima and run in coordinates whitened by their curvature."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.infer.hmc import hmc
+
+from ...models import Model, Params
+from ..density import Layout
+from ..peaks import Peak
+from ..runtime import compiled, in_parallel
+
+#: Chains start at the peaks within this many nats of the heaviest.
+_START_WITHIN = 3.0
+
+
+class Settings(NamedTuple):
+    warmup: int
+    draws: int
+    target_accept: float
+
+
+class Frame(NamedTuple):
+    """The sampler's z stands for the parameters centre + root @ z."""
+
+    centre: Any
+    root: Any  # None for the identity
+    reference: Params | None  # given if the frame is a slice across a symmetry's orbit
+
+    def place(self, z: Any) -> Any:
+        return self.centre + (z if self.root is None else z @ self.root.T)
+
+
+def _chain(
+    model: Model, layout: Layout, settings: Settings, seed: Array, start: Array, frame: Frame, table: Any
+) -> Any:
+    def potential(z: Array) -> Array:
+        params = layout.unflatten(frame.place(z))
+        copies = 0.0 if frame.reference is None else model.log_copies(params, frame.reference)
+        return -sum(model.log_terms(params, table)) - copies
+
+    initialise, step = hmc(potential, algo="NUTS")
+    state = initialise(
+        start,
+        settings.warmup,
+        step_size=0.3,
+        target_accept_prob=settings.target_accept,
+        rng_key=jax.random.key(seed),
+    )
+
+    def advance(state: Any, _: None) -> tuple[Any, Any]:
+        state = step(state)
+        statistics = {
+            "diverging": state.diverging,
+            "energy": state.energy,
+            "lp": -state.potential_energy,
+            "acceptance_rate": state.accept_prob,
+            "step_size": state.adapt_state.step_size,
+            "n_steps": state.num_steps,
+            "tree_depth": jnp.ceil(jnp.log2(state.num_steps + 1)).astype(int),
+        }
+        return state, (state.z, statistics)
+
+    history = jax.lax.scan(advance, state, length=settings.warmup + settings.draws)[1]
+    z, statistics = jax.tree.map(lambda part: part[settings.warmup :], history)
+    return frame.place(z), statistics
+
+
+_run_chain = compiled(_chain, n_static=3)
+
+
+def sample(
+    peaks: list[Peak], chains: int, settings: Settings, rng: np.random.Generator
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Draws, (chain, draw, parameter), and the sampler's statistics."""
+    density, gaussian = peaks[0].density, peaks[0].gaussian
+    if peaks[0].separated:
+        on_slice = gaussian.size < density.layout.size
+        frame = Frame(gaussian.mean, gaussian.root, gaussian.reference if on_slice else None)
+    else:
+        # A diffuse posterior wanders between labellings and rotations, and any constraint would trap it.
+        frame = Frame(gaussian.mean, None, None)
+    heavy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _START_WITHIN]
+
+    def run(job: tuple[int, np.random.Generator]) -> Any:
+        chain, own = job
+        near = heavy[chain % len(heavy)].gaussian
+        offset = (
+            density.aligned(near.place(own.normal(0, 0.5, near.size)), gaussian.reference) - gaussian.mean
+        )
+        start = offset if frame.root is None else gaussian.whitener @ offset
+        return _run_chain(
+            density.model, density.layout, settings, own.integers(2**62), start, frame, density.table
+        )
+
+    return jax.tree.map(
+        lambda *parts: np.stack(parts), *in_parallel(run, enumerate(rng.spawn(chains)), "Sampling")
+    )

@@ -1,0 +1,81 @@
+"""Stochastic variational inference: the Gaussian nearest to a peak, by natural gradients.
+
+It starts from Laplace's Gaussian, whose correlations it keeps where there are too many to learn from noisy
+gradients; it then adjusts the mean, and the scale along each whitened axis.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from . import batches
+from .gaussian import Gaussian
+from .peaks import Peak
+from .runtime import report
+
+_FULL_RANK_UP_TO = 100
+_WINDOW, _MAX_WINDOWS = 25, 60
+#: The rate is halved whenever a window's bound is no better than the last, and the run ends at this one.
+_FIRST_RATE, _LAST_RATE = 0.2, 0.01
+
+
+class Approximation(NamedTuple):
+    gaussian: Gaussian
+    converged: bool
+    bounds: np.ndarray  # the estimate at each step
+
+
+def approximate(peak: Peak, rng: np.random.Generator) -> Approximation:
+    laplace, n_draws = peak.gaussian, batches.n_chains(peak.density)
+    full_rank = laplace.size <= _FULL_RANK_UP_TO
+    # In Laplace's whitened coordinates, a draw is centre + factor × noise.
+    centre, factor = np.zeros(laplace.size), np.eye(laplace.size) if full_rank else np.ones(laplace.size)
+
+    def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        return vectors @ matrix if full_rank else vectors * matrix
+
+    def log_determinant() -> float:
+        return float(np.linalg.slogdet(factor)[1] if full_rank else np.log(factor).sum())
+
+    rate, bounds = _FIRST_RATE, []
+    while rate > _LAST_RATE and len(bounds) < _WINDOW * _MAX_WINDOWS:
+        half = rng.normal(size=(n_draws // 2, laplace.size))
+        noise = np.vstack([half, -half])
+        values, gradients = peak.log_target(laplace.place(centre + times(noise, factor.T)))
+        bounds.append(np.mean(values + 0.5 * np.sum(noise**2, 1)) + laplace.log_volume + log_determinant())
+        # Adding the noise takes out the gradient's part that would be there even at a perfect fit.
+        residual = np.nan_to_num(times(gradients @ laplace.root, factor) + noise, posinf=0, neginf=0).clip(
+            -50, 50
+        )
+        centre = centre + times((rate * residual.mean(0)).clip(-0.5, 0.5), factor.T)
+        if full_rank:
+            stretch, axes = np.linalg.eigh(rate * (residual.T @ noise + noise.T @ residual) / (4 * n_draws))
+            factor = factor @ (axes * np.exp(stretch.clip(-0.3, 0.3))) @ axes.T
+        else:
+            factor = factor * np.exp((rate / 2 * np.mean(residual * noise, 0)).clip(-0.3, 0.3))
+        if len(bounds) % _WINDOW == 0 and len(bounds) > _WINDOW:
+            before, last = np.reshape(bounds[-2 * _WINDOW :], (2, _WINDOW))
+            if np.median(last) < np.median(before) + last.std() / np.sqrt(_WINDOW) + 1e-3:
+                rate /= 2
+            report("Variational inference")
+
+    whitener = np.linalg.solve(factor, laplace.whitener) if full_rank else laplace.whitener / factor[:, None]
+    gaussian = replace(
+        laplace,
+        mean=laplace.place(centre),
+        root=times(laplace.root, factor),
+        whitener=whitener,
+        log_volume=laplace.log_volume + log_determinant(),
+    )
+    return Approximation(gaussian, rate <= _LAST_RATE, np.array(bounds))
+
+
+def weighted_draws(
+    peak: Peak, gaussian: Gaussian, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Independent draws from `gaussian`, and the log ratio of the peak's target to it at each."""
+    width = batches.n_chains(peak.density)
+    points = gaussian.place(rng.normal(size=(-(-size // width) * width, gaussian.size)))
+    values = np.concatenate([peak.log_target(batch)[0] for batch in np.split(points, len(points) // width)])
+    return points[:size], (values - gaussian.log_prob(points))[:size]

@@ -47,6 +47,7 @@ def _objective(model: Model, layout: Layout, point: Any, table: Any, prior_weigh
 
 
 _evaluate = compiled(_objective, n_static=2)
+row_latents = compiled(lambda model, params, table: model.row_latents(params, table))
 _step_scales = compiled(lambda model, params, table, floor: model.step_scales(params, table, floor))
 
 
@@ -72,10 +73,17 @@ class Density:
     def preconditioner(self, point: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A linear map that takes a gradient near `point` to roughly the Newton step."""
         floor = 0.25 * self.prior_weight + 1e-6
-        scales = _step_scales(self.model, self.layout.unflatten(point), self.table, floor)
+        scales = _step_scales(*self.model.padded(self.layout.unflatten(point)), self.table, floor)
+        if self.model.n_components > 1:
+            scales = {name: value[: self.model.n_components] for name, value in scales.items()}
         return lambda slope: self.layout.flatten(
             self.model.precondition(self.layout.unflatten(slope), scales)
         )
+
+    def class_probabilities(self, params: Params, model: Model | None = None) -> np.ndarray:
+        """(distinct row, component), under this density's mixture or a `model` with the same component."""
+        model = model or self.model
+        return row_latents(*model.padded(params), self.table)[:, : model.n_components]
 
     def reference(self, point: np.ndarray) -> Params:
         """What to align other points to, so that they lie near `point`."""

@@ -6,6 +6,7 @@ the peaks or their copies overlap.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
@@ -38,9 +39,17 @@ class Peak:
         plenty = len(self.density.counts) >= 20
         return self.density.model.unimodal or (plenty and self.aligned_share > 0.95)
 
+    @cached_property
+    def _log_relabellings(self) -> float:
+        """Without a continuous symmetry, every point has the same number of copies."""
+        points = np.tile(self.gaussian.mean, (_N_DRAWS, 1))
+        return float(batches.log_copies(self.density, points, self.gaussian.reference)[0][0])
+
     def log_target(self, points: np.ndarray) -> batches.ValuesAndGradients:
         """The log joint of points near the peak, together with all their copies."""
         joint = batches.log_joint(self.density, points)
+        if self.gaussian.size == len(self.gaussian.mean):
+            return joint[0] + self._log_relabellings, joint[1]
         copies = batches.log_copies(self.density, points, self.gaussian.reference)
         return joint[0] + copies[0], joint[1] + copies[1]
 

@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 # Our arrays are small, so waking a thread pool for each operation costs more than it saves, and the
 # library fusions run long elementwise formulas five times slower than XLA's own loops.
 _CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,  # compiles a third sooner, and runs as fast
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",

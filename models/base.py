@@ -175,6 +175,10 @@ class Model(ABC):
         """The same mixture with another number of components."""
         raise NotImplementedError
 
+    def padded(self, params: Params) -> tuple[Model, Params]:
+        """An equivalent with unused components appended, so that several sizes share compiled code."""
+        return self, params
+
     # -- Reporting
 
     @abstractmethod

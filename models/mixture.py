@@ -70,6 +70,16 @@ class Mixture(RowModel):
     def with_components(self, n_components: int) -> RowModel:
         return Mixture(self.component, n_components) if n_components > 1 else self.component
 
+    @property
+    def n_slots(self) -> int:
+        return -(-self.n_components // 8) * 8 if self.component.exact else self.n_components
+
+    def padded(self, params: Params) -> tuple["Mixture", Params]:
+        slots = np.arange(self.n_slots)
+        stack = {name: value[slots % self.n_components] for name, value in params.items()}
+        stack[LOGITS] = np.where(slots < self.n_components, stack[LOGITS], -np.inf)
+        return Mixture(self.component, self.n_slots), stack
+
     def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
         # Minus a Gumbel variable is the log of a unit exponential.
         logit = dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))

@@ -128,7 +128,7 @@ class Comparison(Printable):
             if not all(self.marginals[name].reliable for name in doubtful):
                 failed = next(name for name in doubtful if not self.marginals[name].reliable)
                 return f"Undecided: the estimate for {failed} is not reliable; try a higher effort."
-            return f"Undecided: {' and '.join(doubtful[:3])} are level within the error of their estimates."
+            return f"Undecided: {', '.join(doubtful[:-1])} and {doubtful[-1]} are level within the error of their estimates."
         if not others:
             return f"{best} is the only model tried."
         lead = self._log_joint[best] - self._log_joint[others[0]]
@@ -137,7 +137,11 @@ class Comparison(Printable):
         )
         method = self.marginals[best].method
         caveat = "" if method.startswith("annealing") else f", as far as {method} can tell"
-        return f"The data {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{caveat}."
+        empty = sum(
+            share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty")
+        )
+        aside = ", which leaves a component empty" if empty > 0.9 else ""
+        return f"The data {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
 
     @property
     def _average(self) -> Average:

@@ -11,7 +11,6 @@ from ...models.mixture import LOGITS, stack_of
 from ..density import Density
 from ..runtime import in_parallel, report
 from .em import Clustering, Schedule, run_em
-from .rows import row_latents
 
 #: Nanoseconds of work that a search may take at unit effort, and EM steps in a typical run.
 _BUDGET, _STEPS = 2.5e9, 70
@@ -26,7 +25,7 @@ class ClusterSearch:
         self.density, self.component, self.size, self.rng = density, model.component, model.n_components, rng
         self.multiplicity = np.asarray(density.table.multiplicity)
         # On small tables compiling costs more than padding does.
-        self.slots = -(-self.size // 8) * 8 if density.work < 1e5 * self.size else self.size
+        self.slots = model.n_slots if density.work < 1e5 * self.size else self.size
         self.pooled = next(self.component.starts(density.counts, rng))
         self.tolerance = 0.02 + 5e-6 * self.multiplicity.sum()
         self.margin = 0.0
@@ -115,7 +114,7 @@ class ClusterSearch:
         return self._extended(stack, softmax(parent.row_values[:, kept] + np.log(sizes), axis=1), rng, loner)
 
     def _grown(self, smaller: Params, rng: np.random.Generator) -> Clustering:
-        shares = row_latents(Mixture(self.component, len(smaller[LOGITS])), smaller, self.density.table)
+        shares = self.density.class_probabilities(smaller, Mixture(self.component, len(smaller[LOGITS])))
         return self._extended(stack_of(smaller), shares, rng)
 
     def _extended(

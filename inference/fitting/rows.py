@@ -10,11 +10,11 @@ from scipy.special import logsumexp
 
 from ...data import Counts, CountsLike, as_counts
 from ...models import Model, Params
+from ..density import row_latents
 from ..runtime import compiled, in_parallel
 
 _log_prob = compiled(lambda model, params, table: model.row_log_prob(params, table))
 _means = compiled(lambda model, params, table: model.row_means(params, table))
-row_latents = compiled(lambda model, params, table: model.row_latents(params, table))
 
 
 class Scores(NamedTuple):

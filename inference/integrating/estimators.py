@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..density import Density
-from ..fitting.rows import RowIntegrals, row_latents
+from ..fitting.rows import RowIntegrals
 from ..peaks import Peak, belongs
 from ..variational import approximate, weighted_draws
 from . import routes
@@ -30,7 +30,7 @@ def log_occupied(density: Density, points: np.ndarray) -> np.ndarray:
     if density.model.n_components > len(density.counts):
         return np.full(len(points), -np.inf)
     multiplicity = np.asarray(density.table.multiplicity)
-    classes = (row_latents(density.model, density.layout.unflatten(point), density.table) for point in points)
+    classes = (density.class_probabilities(density.layout.unflatten(point)) for point in points)
     log_empty = np.array([multiplicity @ np.log1p(-np.minimum(each, 1 - 1e-15)) for each in classes])
     return np.log(-np.expm1(np.minimum(log_empty, -1e-300))).sum(1)
 

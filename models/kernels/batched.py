@@ -20,7 +20,7 @@ def matvec(a: Array, x: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """(n, m, batch) × (m, k, batch)."""
-    return sum((a[:, m, None] * b[m] for m in range(len(b))), jnp.zeros((len(a), *b.shape[1:]), a.dtype))
+    return jnp.sum(a[:, :, None] * b, axis=1) if len(b) <= 4 else jnp.einsum("nmj,mkj->nkj", a, b)
 
 
 def solve(whitener: Array, x: Array) -> Array:

@@ -55,7 +55,5 @@ def evidence_split(counts: CountsLike, concentration: ArrayLike) -> pd.DataFrame
         "prior_cost": (log_q - np.log(u / alpha)) @ u,
         "log_volume": (np.log1p(totals / alpha) - np.log1p(cells / u).sum(1)) / 2,
     }
-    exact = (
-        coefficient + np.sum(gammaln(cells + u) - gammaln(u), 1) - gammaln(totals + alpha) + gammaln(alpha)
-    )
+    exact = coefficient + np.sum(gammaln(cells + u) - gammaln(u), 1) - gammaln(totals + alpha) + gammaln(alpha)
     return pd.DataFrame(parts | {"approximate": sum(parts.values()), "exact": exact}, index=table.rows)

@@ -93,9 +93,7 @@ class Counts:
         """This table in the order of `categories`: by name, or by position if either side has no names."""
         if _is_positional(categories) or _is_positional(self.categories):
             if len(categories) != self.shape[1]:
-                raise InputError(
-                    f"The counts have {self.shape[1]} categories; the fit has {len(categories)}."
-                )
+                raise InputError(f"The counts have {self.shape[1]} categories; the fit has {len(categories)}.")
             return self
         ours, theirs = self.categories.astype(str), categories.astype(str)
         problems = []

@@ -71,9 +71,7 @@ def _parse(text: str) -> tuple[pd.DataFrame, str]:
     header = [cell.strip() for cell in header]
     if len(first) == len(header) + 1 and first[-1].strip():
         header.insert(0, "")  # R leaves out the corner cell
-    named = (
-        _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
-    )
+    named = _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
     if _looks_like_counts(header, named):
         raise InputError(f"line {header_end} holds numbers, not names; add a header line above the counts.")
 

@@ -76,9 +76,7 @@ class Density:
         scales = _step_scales(*self.model.padded(self.layout.unflatten(point)), self.table, floor)
         if self.model.n_components > 1:
             scales = {name: value[: self.model.n_components] for name, value in scales.items()}
-        return lambda slope: self.layout.flatten(
-            self.model.precondition(self.layout.unflatten(slope), scales)
-        )
+        return lambda slope: self.layout.flatten(self.model.precondition(self.layout.unflatten(slope), scales))
 
     def class_probabilities(self, params: Params, model: Model | None = None) -> np.ndarray:
         """(distinct row, component), under this density's mixture or a `model` with the same component."""

@@ -74,9 +74,7 @@ def hessian(density: Density, point: np.ndarray) -> np.ndarray:
             f"{density.model.name} has {size:,} parameters here, and a full Hessian is limited to "
             f"{MAX_PARAMETERS:,}. Drop rare categories or use a smaller model."
         )
-    if 2 * size * density.work > _DIFFERENCING_BUDGET and (
-        table := density.model.hessian_table(density.counts)
-    ):
+    if 2 * size * density.work > _DIFFERENCING_BUDGET and (table := density.model.hessian_table(density.counts)):
         return _estimated_hessian(density.model, density.layout, point, table, density.prior_weight)
 
     matrix = np.empty((size, size))

@@ -59,14 +59,10 @@ def find_peaks(density: Density, fit: Fit) -> list[Peak]:
     starts = [density.layout.flatten(optimum.sites) for optimum in fit.optima]
     # The optimiser's integral differs from the accurate one by nearly the same amount all over a peak.
     offset = 0.0 if density.model.exact else fit.log_evidence - density.log_likelihood(starts[0])
-    optima = distinct(
-        density, sorted((climb(density, start) for start in starts), key=lambda end: -end.value)
-    )
+    optima = distinct(density, sorted((climb(density, start) for start in starts), key=lambda end: -end.value))
     peaks: list[Peak] = []
     for optimum in optima:
-        if optimum.value > optima[0].value - _REACH and not any(
-            _covers(peak, optimum.point) for peak in peaks
-        ):
+        if optimum.value > optima[0].value - _REACH and not any(_covers(peak, optimum.point) for peak in peaks):
             peaks.append(_peak(density, gaussian_at(density, optimum.point), optimum.value + offset))
     return sorted(peaks, key=lambda peak: -peak.log_mass)
 
@@ -96,10 +92,7 @@ def nearest_peak(peaks: list[Peak], points: np.ndarray) -> np.ndarray:
     """For each point, the position in `peaks` of the peak that claims it."""
     if len(peaks) == 1:
         return np.zeros(len(points), int)
-    claims = [
-        peak.log_mass + peak.gaussian.log_prob(_aligned(peak.density, points, peak.gaussian))
-        for peak in peaks
-    ]
+    claims = [peak.log_mass + peak.gaussian.log_prob(_aligned(peak.density, points, peak.gaussian)) for peak in peaks]
     return np.argmax(claims, 0)
 
 

@@ -64,7 +64,7 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
     with one_blas_thread, ThreadPoolExecutor(cores) as pool:
         futures = [pool.submit(copy_context().run, run, item) for item in items]
         try:
-            results = []
+            results: list[R] = []
             for future in futures:
                 if label:
                     report(label, len(results), len(items))

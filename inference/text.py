@@ -23,9 +23,7 @@ def table_text(frame: pd.DataFrame, formats: Mapping[str, str] | str) -> str:
 
     def column(title: object, values: pd.Series | pd.Index, spec: str | None) -> list[str]:
         if spec is None:
-            cells = [
-                plain(", ".join(map(str, value)) if isinstance(value, list) else value) for value in values
-            ]
+            cells = [plain(", ".join(map(str, value)) if isinstance(value, list) else value) for value in values]
         else:
             cells = ["" if pd.isna(value) else format(value, spec) for value in values]
         cells.insert(0, plain(title))

@@ -38,16 +38,15 @@ def approximate(peak: Peak, rng: np.random.Generator) -> Approximation:
     def log_determinant() -> float:
         return float(np.linalg.slogdet(factor)[1] if full_rank else np.log(factor).sum())
 
-    rate, bounds = _FIRST_RATE, []
+    rate = _FIRST_RATE
+    bounds: list[float] = []
     while rate > _LAST_RATE and len(bounds) < _WINDOW * _MAX_WINDOWS:
         half = rng.normal(size=(n_draws // 2, laplace.size))
         noise = np.vstack([half, -half])
         values, gradients = peak.log_target(laplace.place(centre + times(noise, factor.T)))
         bounds.append(np.mean(values + 0.5 * np.sum(noise**2, 1)) + laplace.log_volume + log_determinant())
         # Adding the noise takes out the gradient's part that would be there even at a perfect fit.
-        residual = np.nan_to_num(times(gradients @ laplace.root, factor) + noise, posinf=0, neginf=0).clip(
-            -50, 50
-        )
+        residual = np.nan_to_num(times(gradients @ laplace.root, factor) + noise, posinf=0, neginf=0).clip(-50, 50)
         centre = centre + times((rate * residual.mean(0)).clip(-0.5, 0.5), factor.T)
         if full_rank:
             stretch, axes = np.linalg.eigh(rate * (residual.T @ noise + noise.T @ residual) / (4 * n_draws))

@@ -75,14 +75,10 @@ class Custom(Model):
         params = {}
         for name, site in trace_program(handlers.seed(program, key), table).items():
             if site["type"] == "param":
-                raise InputError(
-                    f"{self.name}: give {name!r} a prior; a param site cannot be integrated out."
-                )
+                raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
             if site["type"] == "sample" and not site["is_observed"]:
                 if site["fn"].support.is_discrete:
-                    raise InputError(
-                        f"{self.name}: the site {name!r} is discrete; sum it out in the program."
-                    )
+                    raise InputError(f"{self.name}: the site {name!r} is discrete; sum it out in the program.")
                 params[name] = biject_to(site["fn"].support).inv(site["value"])
         if not params:
             raise InputError(f"{self.name} has no latent sites to infer.")
@@ -94,9 +90,7 @@ class Custom(Model):
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
         feasible = handlers.substitute(self.program, substitute_fn=init_to_feasible)
         with jax.enable_x64(True):
-            sites = jax.eval_shape(
-                partial(self._unconstrained, feasible), jax.random.key(0), self.prepare(counts)
-            )
+            sites = jax.eval_shape(partial(self._unconstrained, feasible), jax.random.key(0), self.prepare(counts))
         return {name: site.shape for name, site in sites.items()}
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
@@ -116,20 +110,21 @@ class Custom(Model):
                 rows += log_prob.reshape(n_rows, -1).sum(1)
         return rows
 
+    def row_means(self, params: Params, table: _Concrete) -> Array:
+        """The paper's ratio of evidences, P(i | F) = P(F with one more i) / P(F), for ordered sequences."""
+        cells = table.counts.matrix.toarray()
+        more = (_Concrete(Counts(cells + one)) for one in np.eye(cells.shape[1]))
+        log_probs = jnp.stack([self.row_log_prob(params, each) for each in more], axis=1)
+        return jax.nn.softmax(log_probs + np.log(cells + 1))
+
     def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
         if table is not None:
             for site in self._trace(params, table)[0].values():
-                if (
-                    site["type"] == "sample"
-                    and site["is_observed"]
-                    and np.shape(site["value"]) == table.counts.shape
-                ):
+                if site["type"] == "sample" and site["is_observed"] and np.shape(site["value"]) == table.counts.shape:
                     rows = site["fn"].expand(table.counts.shape[: 2 - len(site["fn"].event_shape)])
                     return rows.sample(key)
         return super().draw_counts(key, params, totals)
 
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
         sites = self._trace(params, table)[0].items()
-        return {
-            name: site["value"] for name, site in sites if name in params or site["type"] == "deterministic"
-        }
+        return {name: site["value"] for name, site in sites if name in params or site["type"] == "deterministic"}

@@ -69,9 +69,7 @@ class Dirichlet(Family):
 
     def log_sequence_probs(self, stack: Params, table: PairTable) -> Array:
         # The components stay on the last axis throughout; mapping over them would transpose every table.
-        return table.row_pairs @ log_rising(
-            table.pair_category @ _with_total(stack), table.pair_count[:, None]
-        )
+        return table.row_pairs @ log_rising(table.pair_category @ _with_total(stack), table.pair_count[:, None])
 
     def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
         u = _with_total(params)[:-1]
@@ -110,9 +108,7 @@ class Dirichlet(Family):
 
     def precondition(self, gradient: Params, scales: Params) -> Params:
         slope, together = gradient["log_concentration"], scales["together"]
-        return {
-            "log_concentration": slope * scales["own"] + together * (together * slope).sum(-1, keepdims=True)
-        }
+        return {"log_concentration": slope * scales["own"] + together * (together * slope).sum(-1, keepdims=True)}
 
     def improve(self, stack: Params, table: PairTable, weights: Array, prior_weight: Array) -> Params:
         gradient, scales = self._newton(stack, table, weights, 0.25 * prior_weight + 1e-9)

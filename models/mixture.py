@@ -112,9 +112,7 @@ class Mixture(RowModel):
             return total + part[1][:, None] * self.component.row_means(part[0], table), None
 
         classes = self.row_latents(params, table)
-        return jax.lax.scan(
-            add, jnp.zeros((len(classes), table.n_categories)), (stack_of(params), classes.T)
-        )[0]
+        return jax.lax.scan(add, jnp.zeros((len(classes), table.n_categories)), (stack_of(params), classes.T))[0]
 
     def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
         class_key, die_key = jax.random.split(key)
@@ -141,9 +139,7 @@ class Mixture(RowModel):
         }
 
     def work(self, counts: Counts) -> float:
-        return self.n_components * (
-            self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity)
-        )
+        return self.n_components * (self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity))
 
     def canonical(self, params: Params) -> Params:
         order = np.argsort(-params[LOGITS], kind="stable")
@@ -158,9 +154,7 @@ class Mixture(RowModel):
 
     def align(self, params: Params, reference: Params) -> Params:
         def signatures(of: Params) -> np.ndarray:
-            return np.column_stack(
-                [self.component.signature(stack_of(of)), 0.3 * np.sqrt(softmax(of[LOGITS]))]
-            )
+            return np.column_stack([self.component.signature(stack_of(of)), 0.3 * np.sqrt(softmax(of[LOGITS]))])
 
         # Heavy components are the well-determined ones, so their match counts most.
         distance = np.sum((signatures(reference)[:, None] - signatures(params)) ** 2, axis=-1)

@@ -17,10 +17,10 @@ from ..data.errors import require_integer
 from .base import Params
 from .dirichlet import Dirichlet
 from .kernels import rotations
-from .kernels.blocks import NetworkTable, map_rows, network_table, sum_rows
-from .kernels.latent import Integrand, Rows, Weighted, row_cells, weighted_points
 from .kernels.batched import inverse_cholesky
+from .kernels.blocks import NetworkTable, map_rows, network_table, sum_rows
 from .kernels.curvature import block_hessian, category_information
+from .kernels.latent import Integrand, Rows, Weighted, row_cells, weighted_points
 from .kernels.rules import PriorSamples, Rule, random_rule, working_rule
 from .kernels.special import bounded_exp
 from .kernels.tables import distinct_rows
@@ -112,9 +112,7 @@ class DensityNetwork(Family):
 
     # -- The integral over the latents
 
-    def _table(
-        self, counts: Counts, make_rule: Callable[..., Rule], size: int, seed: int = 0
-    ) -> NetworkTable:
+    def _table(self, counts: Counts, make_rule: Callable[..., Rule], size: int, seed: int = 0) -> NetworkTable:
         rng = np.random.default_rng(seed)
         rules = (make_rule(self.n_latents, size, rng) for _ in count())
         if self.estimator is not None:
@@ -139,9 +137,7 @@ class DensityNetwork(Family):
     def _points(self, params: Params, rows: Rows) -> Weighted:
         return weighted_points(self._form, self.estimator, params, rows)
 
-    def _posterior_mean(
-        self, params: Params, table: NetworkTable, of: Callable[[Rows, Weighted], Array]
-    ) -> Array:
+    def _posterior_mean(self, params: Params, table: NetworkTable, of: Callable[[Rows, Weighted], Array]) -> Array:
         def mean(rows: Rows) -> Array:
             points = self._points(params, rows)
             return jnp.sum(jax.nn.softmax(points.log_weights) * of(rows, points), -1).T
@@ -214,9 +210,7 @@ class DensityNetwork(Family):
         # further: adding a constant to every logit, and moving or stretching all the latents at once.
         xp, spread = gradient["bias"].__array_namespace__(), scales["spread"]
         slope = xp.concat([gradient["bias"][..., None], gradient["loadings"]], axis=-1)
-        step = (scales["covariance"] @ slope[..., None])[..., 0] + scales["shift"] * slope.mean(
-            -2, keepdims=True
-        )
+        step = (scales["covariance"] @ slope[..., None])[..., 0] + scales["shift"] * slope.mean(-2, keepdims=True)
         pull = spread.mT @ slope
         stretch = (pull[..., 1:] + pull[..., 1:].mT) / 4
         return {
@@ -267,22 +261,14 @@ class DensityNetwork(Family):
         return params | {"loadings": rotations.closest(params["loadings"], reference["loadings"])}
 
     def orbit(self, reference: Params) -> list[Params]:
-        return (
-            [] if self.exact else [{"loadings": step} for step in rotations.tangents(reference["loadings"])]
-        )
+        return [] if self.exact else [{"loadings": step} for step in rotations.tangents(reference["loadings"])]
 
     def log_copies(self, params: Params, reference: Params) -> Array:
-        return (
-            jnp.zeros(())
-            if self.exact
-            else rotations.log_orbit_volume(params["loadings"], reference["loadings"])
-        )
+        return jnp.zeros(()) if self.exact else rotations.log_orbit_volume(params["loadings"], reference["loadings"])
 
     def signature(self, params: Params) -> np.ndarray:
         root_mean = np.sqrt(softmax(params["bias"], axis=-1))
-        return np.concatenate(
-            [root_mean, root_mean * np.linalg.norm(params["loadings"], axis=-1) / 2], axis=-1
-        )
+        return np.concatenate([root_mean, root_mean * np.linalg.norm(params["loadings"], axis=-1) / 2], axis=-1)
 
     # -- Reporting
 
@@ -315,9 +301,7 @@ class DensityNetwork(Family):
     def encode(self, values: Mapping[str, Any]) -> Params:
         bias, loadings = given(values, "bias", 1), given(values, "loadings", 2)
         if loadings.shape != (len(bias), self.n_latents):
-            raise InputError(
-                f"'loadings' must have shape {(len(bias), self.n_latents)}, not {loadings.shape}."
-            )
+            raise InputError(f"'loadings' must have shape {(len(bias), self.n_latents)}, not {loadings.shape}.")
         return {"bias": bias, "loadings": loadings}
 
     def describe_priors(self) -> dict[str, str]:

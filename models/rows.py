@@ -128,7 +128,7 @@ class Family(RowModel):
 
     def log_priors(self, stack: Params, n_categories: int) -> Array:
         """Each component's log prior."""
-        return sum(prior.log_prob(stack[name]) for name, prior in self.priors(n_categories).items())
+        return jnp.stack([prior.log_prob(stack[name]) for name, prior in self.priors(n_categories).items()]).sum(0)
 
     def prior_gradient(self, stack: Params, n_categories: int) -> Params:
         return jax.grad(lambda at: self.log_priors(at, n_categories).sum())(stack)
@@ -179,7 +179,7 @@ def log_given(values: Mapping[str, Any], name: str, ndim: int, *, normalise: boo
 
 
 def _require_precision(counts: Counts) -> None:
-    if jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+    if jax.config.jax_enable_x64:
         return
     # Each row cancels terms of size F log F, and the sum over rows is rounded once more.
     sizes = counts.totals * np.log(counts.totals + counts.shape[1])

@@ -82,20 +82,13 @@ def to_csv(frame: pd.DataFrame) -> str:
     """CSV in which a label that a spreadsheet would run as a formula is marked as text."""
 
     def as_text(label: Any) -> Any:
-        return (
-            f"'{label}"
-            if isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else label
-        )
+        return f"'{label}" if isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r")) else label
 
     return frame.rename(index=as_text, columns=as_text).to_csv()
 
 
 def _lines(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        {name: _finite(value) for name, value in line.items()}
-        for line in frame.reset_index().to_dict("records")
-    ]
+    return [{name: _finite(value) for name, value in line.items()} for line in frame.reset_index().to_dict("records")]
 
 
 def _finite(value: Any) -> Any:

@@ -7,9 +7,7 @@ _MODEL = "multinomial, dirichlet, mixture:C (components) or network:H (latents)"
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="dicefactory", description="Fit and compare hierarchical Bayesian models of counts."
-    )
+    parser = ArgumentParser(prog="dicefactory", description="Fit and compare hierarchical Bayesian models of counts.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, reads_fit: bool = False) -> ArgumentParser:
@@ -20,23 +18,17 @@ def build_parser() -> ArgumentParser:
         own.add_argument(
             "--transpose",
             action=BooleanOptionalAction,
-            help="whether the file's lines are categories (default: if the corner cell says Taxa, OTU or the like)",
+            help="whether the file's lines are categories (default: if the corner cell says Taxa or the like)",
         )
         own.add_argument("--json", action="store_true", help="print JSON instead of a table")
         if not reads_fit:
-            own.add_argument(
-                "--seed", type=int, default=0, help="the same seed gives the same result (default: 0)"
-            )
+            own.add_argument("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
             own.add_argument("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
         return own
 
     compare = command("compare", "rank models by their marginal likelihoods")
-    compare.add_argument(
-        "-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: search all families)"
-    )
-    compare.add_argument(
-        "--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto"
-    )
+    compare.add_argument("-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: search all families)")
+    compare.add_argument("--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto")
     compare.add_argument(
         "--prior",
         action="append",
@@ -47,7 +39,7 @@ def build_parser() -> ArgumentParser:
     compare.add_argument(
         "--by",
         metavar="LABELS",
-        help="ask whether these groups of rows differ: a file with a label on each line, or a column of an example's metadata",
+        help="ask whether these groups of rows differ: a file with each row's label on a line of its own",
     )
     compare.add_argument("--folds", type=int, metavar="K", help="add K-fold held-out scores")
     compare.add_argument("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
@@ -59,9 +51,7 @@ def build_parser() -> ArgumentParser:
 
     fit = command("fit", "fit one model's hyperparameters")
     fit.add_argument("-m", "--model", default="dirichlet", help=f"{_MODEL} (default: dirichlet)")
-    fit.add_argument(
-        "--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors"
-    )
+    fit.add_argument("--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors")
     fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as netCDF")
 
     for name, summary in (

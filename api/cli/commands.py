@@ -27,9 +27,9 @@ def run(arguments: Namespace) -> None:
     counts = example(name) if name != arguments.table else read_counts(name, transpose=arguments.transpose)
     print(f"Read {counts!r}\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
     with _progress_bar():
-        text, record = {"compare": _compare, "fit": _fit, "score": _rows, "predict": _rows}[
-            arguments.command
-        ](arguments, counts)
+        text, record = {"compare": _compare, "fit": _fit, "score": _rows, "predict": _rows}[arguments.command](
+            arguments, counts
+        )
         output = (
             json.dumps({"read": export.counts_record(counts), **record()}, allow_nan=False)
             if arguments.json
@@ -58,17 +58,13 @@ def _compare(arguments: Namespace, counts: Counts) -> Outcome:
     )
     if arguments.output:
         result.best.save(arguments.output)
-    return result.__repr__, lambda: (export.groups_record if arguments.by else export.comparison_record)(
-        result
-    )
+    return result.__repr__, lambda: (export.groups_record if arguments.by else export.comparison_record)(result)
 
 
 def _fit(arguments: Namespace, counts: Counts) -> Outcome:
     from ..inference.fitting.fit import fit
 
-    result = fit(
-        parse_model(arguments.model), counts, arguments.objective, arguments.seed, effort=arguments.effort
-    )
+    result = fit(parse_model(arguments.model), counts, arguments.objective, arguments.seed, effort=arguments.effort)
     if arguments.output:
         result.save(arguments.output)
     return result.__repr__, lambda: export.fit_record(result)
@@ -84,9 +80,7 @@ def _rows(arguments: Namespace, counts: Counts) -> Outcome:
         frame = scores.to_frame()
         summary |= {"total": scores.sum(), "mean": scores.mean(), "error": scores.attrs["error"]}
         error = f" ± {summary['error']:.2g}" if summary["error"] else ""
-        closing = (
-            f"{fit.model.name}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
-        )
+        closing = f"{fit.model.name}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
     else:
         frame, closing = fit.predict(counts), f"Posterior mean probabilities under {fit.model.name}."
     if arguments.output:
@@ -94,9 +88,7 @@ def _rows(arguments: Namespace, counts: Counts) -> Outcome:
 
     def text() -> str:
         return (
-            closing
-            if arguments.output
-            else f"{table_text(frame, '.4f' if 'total' in summary else '.4g')}\n\n{closing}"
+            closing if arguments.output else f"{table_text(frame, '.4f' if 'total' in summary else '.4g')}\n\n{closing}"
         )
 
     return text, lambda: summary | export.frame_record(frame)
@@ -109,9 +101,7 @@ def parse_model(text: str) -> Model:
         return plain[text.lower()]()
     if (match := re.fullmatch(r"([a-z]+):(\d+)", text.lower())) and match[1] in sized:
         return sized[match[1]](int(match[2]))
-    raise InputError(
-        f"{text!r} is not a model. Use multinomial, dirichlet, mixture:C or network:H, as in mixture:4."
-    )
+    raise InputError(f"{text!r} is not a model. Use multinomial, dirichlet, mixture:C or network:H, as in mixture:4.")
 
 
 def _parse_weight(text: str) -> tuple[str, float]:
@@ -138,9 +128,7 @@ def _check_output(arguments: Namespace) -> None:
         raise InputError(
             f"Cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
         )
-    inputs = [
-        Path(path) for name in ("table", "fit", "by", "groups") if (path := getattr(arguments, name, None))
-    ]
+    inputs = [Path(path) for name in ("table", "fit", "by", "groups") if (path := getattr(arguments, name, None))]
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is also an input; choose another name for the output.")
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from ...data import Counts
 from ...models import DensityNetwork, Dirichlet, DirichletMixture, Model, Multinomial
 from ...models.kernels.tables import distinct_rows
@@ -50,9 +48,7 @@ class Ladder:
             if size <= largest or n_parameters > _MAX_PARAMETERS:
                 self.cut_short = "reached the limit of the search"
             elif behind > 0 and largest >= 4 and (out_of_reach or n_parameters > effort * _MAX_TRAILING):
-                self.cut_short = (
-                    f"were {leader - self.values[best]:,.0f} nats behind; a higher effort goes further"
-                )
+                self.cut_short = f"were {leader - self.values[best]:,.0f} nats behind; a higher effort goes further"
             else:
                 return size
         # A size that was skipped may beat both its neighbours by about what the step up to them gained.

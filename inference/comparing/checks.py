@@ -23,13 +23,13 @@ def row_labels(counts: Counts, labels: Any, option: str) -> pd.Series:
     """One label for each row, from a column of the metadata, a Series indexed by row name, or a sequence."""
     if isinstance(labels, str):
         if labels not in counts.row_metadata:
-            raise InputError(
-                f"{option}={labels!r} is not a column of the rows' metadata: {list(counts.row_metadata)}."
-            )
+            raise InputError(f"{option}={labels!r} is not a column of the rows' metadata: {list(counts.row_metadata)}.")
         labels = counts.row_metadata[labels]
-    if isinstance(labels, pd.Series) and not labels.index.equals(counts.rows):
-        if not isinstance(labels.index, pd.RangeIndex) and not isinstance(counts.rows, pd.RangeIndex):
-            labels = labels.reindex(counts.rows)
+    both_named = isinstance(labels, pd.Series) and not any(
+        isinstance(i, pd.RangeIndex) for i in (labels.index, counts.rows)
+    )
+    if both_named and not labels.index.equals(counts.rows):
+        labels = labels.reindex(counts.rows)
     if len(labels) != len(counts):
         raise InputError(f"{option} has {len(labels)} labels for {len(counts)} rows.")
     series = pd.Series(list(labels), index=counts.rows)
@@ -47,9 +47,7 @@ def assign_folds(counts: Counts, model: Model, folds: int, groups: Any, seed: in
         group = np.unique(row_labels(counts, groups, "groups").astype(str), return_inverse=True)[1]
     sizes = np.bincount(group)
     if len(sizes) < folds:
-        raise InputError(
-            f"{folds} folds need as many {'rows' if groups is None else 'groups'}, not {len(sizes)}."
-        )
+        raise InputError(f"{folds} folds need as many {'rows' if groups is None else 'groups'}, not {len(sizes)}.")
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     fold_of_group, filled = np.zeros(len(sizes), int), np.zeros(folds)
     for member in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
@@ -58,9 +56,7 @@ def assign_folds(counts: Counts, model: Model, folds: int, groups: Any, seed: in
     return fold_of_group[group]
 
 
-def held_out(
-    counts: Counts, models: Mapping[str, Model], fold: np.ndarray, seed: int, effort: float
-) -> pd.DataFrame:
+def held_out(counts: Counts, models: Mapping[str, Model], fold: np.ndarray, seed: int, effort: float) -> pd.DataFrame:
     """Each row's score under the MAP fit to the other folds: (row, model)."""
     scores = np.empty((len(counts), len(models)))
     for k in range(fold.max() + 1):
@@ -101,9 +97,7 @@ def summed(scores: pd.DataFrame, name: str, groups: np.ndarray | None = None) ->
     if groups is not None:
         scores = scores.groupby(groups).sum()
     differences = scores.sub(scores[scores.sum().idxmax()], axis=0)
-    return pd.DataFrame(
-        {name: scores.sum(), f"{name}_difference_error": differences.std() * np.sqrt(len(scores))}
-    )
+    return pd.DataFrame({name: scores.sum(), f"{name}_difference_error": differences.std() * np.sqrt(len(scores))})
 
 
 def under_other_priors(
@@ -117,8 +111,6 @@ def under_other_priors(
     columns = {}
     for column, width in PRIOR_WIDTHS.items():
         changed = {name: model.with_prior_width(width) for name, model in models.items()}
-        marginals = weigh(
-            Integrator(integrator.counts, integrator.seed, effort), changed, log_prior, method, effort
-        )
+        marginals = weigh(Integrator(integrator.counts, integrator.seed, effort), changed, log_prior, method, effort)
         columns[column] = {name: marginal.log_value for name, marginal in marginals.items()}
     return pd.DataFrame(columns)

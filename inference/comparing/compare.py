@@ -79,9 +79,7 @@ def compare(
     if not isinstance(loo, bool):
         require_choice("loo", loo, ("nuts", "svi"))
     if groups is not None and folds is None:
-        raise InputError(
-            "groups keeps related rows in one fold, so it needs folds. To compare groups, use by."
-        )
+        raise InputError("groups keeps related rows in one fold, so it needs folds. To compare groups, use by.")
     related = None if groups is None else checks.row_labels(table, groups, "groups").to_numpy()
     run = partial(
         _compare,
@@ -101,9 +99,7 @@ def compare(
     if len(kinds := sorted(pd.unique(labels).tolist(), key=str)) < 2:
         raise InputError("by must name at least two groups.")
     parts = {kind: checked_counts(table[labels == kind], seed) for kind in kinds}
-    separate = {
-        kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()
-    }
+    separate = {kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()}
     return GroupComparison(separate, run(table, related))
 
 
@@ -128,9 +124,7 @@ def _compare(
 
     columns = [pd.DataFrame(index=list(models))]
     if fold is not None:
-        columns.append(
-            checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related)
-        )
+        columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
     if loo:
         scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if loo is True else loo)
         columns += [checks.summed(scores, "loo"), diagnostics]
@@ -172,14 +166,10 @@ def _log_prior(models: dict[str, Model], prior: ModelPrior, *, strict: bool) -> 
     else:
         families = {name.partition("(")[0] for name in models}
         unknown = [
-            name
-            for name in prior or {}
-            if name not in models and (strict or name.partition("(")[0] not in families)
+            name for name in prior or {} if name not in models and (strict or name.partition("(")[0] not in families)
         ]
         if unknown:
-            raise InputError(
-                f"The prior names {first_names(unknown)}, but the models are {first_names(models, 12)}."
-            )
+            raise InputError(f"The prior names {first_names(unknown)}, but the models are {first_names(models, 12)}.")
         weights = np.array([(prior or {}).get(name, 1.0) for name in models], dtype=float)
     if not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.sum() > 0):
         raise InputError("The models' prior weights must be finite, not negative, and not all zero.")

@@ -66,9 +66,7 @@ class GroupComparison(Printable):
         `prior` weighs the groups before the row is seen; by default they count by their sizes.
         """
         scores = pd.DataFrame({label: group.score(new) for label, group in self.groups.items()})
-        weights = [
-            len(group.counts) if prior is None else prior[label] for label, group in self.groups.items()
-        ]
+        weights = [len(group.counts) if prior is None else prior[label] for label, group in self.groups.items()]
         with np.errstate(divide="ignore"):
             odds = scores.to_numpy() + np.log(weights)
         return pd.DataFrame(softmax(odds, axis=1), scores.index, scores.columns.rename("group"))

@@ -31,9 +31,7 @@ def weigh(
     if method != "auto":
         return {name: integrator.estimate(model, method, effort) for name, model in models.items()}
 
-    marginals = {
-        name: integrator.estimate(model, "laplace", fit_smaller=False) for name, model in models.items()
-    }
+    marginals = {name: integrator.estimate(model, "laplace", fit_smaller=False) for name, model in models.items()}
 
     def score(name: str) -> float:
         return marginals[name].log_value + log_prior[name]
@@ -70,7 +68,5 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
         error = np.nan_to_num(marginals[name].error, posinf=np.inf)
         return 3 * error + (0 if marginals[name].reliable else _OUT_OF_CONTENTION)
 
-    rivals = [
-        name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))
-    ]
+    rivals = [name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

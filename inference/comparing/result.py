@@ -78,9 +78,7 @@ class Comparison(Printable):
 
     @property
     def _log_joint(self) -> pd.Series:
-        return pd.Series(
-            {name: marginal.log_value + self.log_prior[name] for name, marginal in self.marginals.items()}
-        )
+        return pd.Series({name: marginal.log_value + self.log_prior[name] for name, marginal in self.marginals.items()})
 
     @property
     def log_value(self) -> float:
@@ -100,9 +98,7 @@ class Comparison(Printable):
         evidence, and ``log_bayes_factor`` is against the first line."""
         rows, best = distinct_rows(self.counts), next(iter(self.marginals))
         pooled = self.counts.matrix.sum(0)
-        null = rows.multiplicity @ rows.log_coefficient + pooled[pooled > 0] @ np.log(
-            pooled[pooled > 0] / pooled.sum()
-        )
+        null = rows.multiplicity @ rows.log_coefficient + pooled[pooled > 0] @ np.log(pooled[pooled > 0] / pooled.sum())
         lines = {
             name: {
                 "log_evidence": marginal.fit.log_evidence,
@@ -132,14 +128,10 @@ class Comparison(Printable):
         if not others:
             return f"{best} is the only model tried."
         lead = self._log_joint[best] - self._log_joint[others[0]]
-        strength = (
-            "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
-        )
+        strength = "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
         method = self.marginals[best].method
         caveat = "" if method.startswith("annealing") else f", as far as {method} can tell"
-        empty = sum(
-            share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty")
-        )
+        empty = sum(share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty"))
         aside = ", which leaves a component empty" if empty > 0.9 else ""
         return f"The data {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
 
@@ -180,9 +172,7 @@ class Comparison(Printable):
                 for column, width in PRIOR_WIDTHS.items()
             }
             changes = [
-                f"Under priors {width:g} times as wide, {name} wins."
-                for width, name in winners.items()
-                if name != best
+                f"Under priors {width:g} times as wide, {name} wins." for width, name in winners.items() if name != best
             ]
             opinions += changes or ["The winner survives priors half and twice as wide."]
         return opinions

@@ -48,9 +48,7 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000) -> Optimum
             newton_step = density.preconditioner(point)
         direction = _direction(gradient, history, precondition)
         promised = gradient @ direction
-        found = (
-            _line_search(density, point, value, direction, promised) if promised > 1e-3 * tolerance else None
-        )
+        found = _line_search(density, point, value, direction, promised) if promised > 1e-3 * tolerance else None
         if found is None:
             if history:
                 history.clear()

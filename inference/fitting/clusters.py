@@ -48,9 +48,7 @@ class ClusterSearch:
             report(f"Searching {self.density.model.name}", len(self.values), allowed)
             best = self.leaders[0].value
             makers = [self._fresh if (len(self.values) + k) % 2 else self._moved for k in range(width)]
-            self._keep(
-                in_parallel(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True))
-            )
+            self._keep(in_parallel(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True)))
             if self.leaders[0].value > best + AGREEMENT:
                 last_gain = len(self.values)
         near = [state for state in self.leaders if state.value > self.leaders[0].value - 8]
@@ -69,9 +67,7 @@ class ClusterSearch:
             if len(self.leaders) < 6 and state.value < self.leaders[-1].value - 3 * self.tolerance:
                 self.leaders.append(state)
 
-    def _em(
-        self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int
-    ) -> Clustering:
+    def _em(self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.
         power = min(np.exp(rng.uniform(1.0, 2.0)) / self.margin, 0.7) if self.margin > 0 else 0.3
         padded = np.pad(shares, [(0, 0), (0, self.slots - self.size)])
@@ -96,9 +92,7 @@ class ClusterSearch:
             tiny = self._tiny(leading)
             shares = np.where(tiny | (leading[:, tiny] > 0.5).any(1, keepdims=True), leading, shares) + 1e-12
         stack = {name: np.stack([value] * self.size) for name, value in self.pooled.items()}
-        return self._em(
-            stack, shares / shares.sum(1, keepdims=True), rng, 50 if self.density.work < 1e6 else 25
-        )
+        return self._em(stack, shares / shares.sum(1, keepdims=True), rng, 50 if self.density.work < 1e6 else 25)
 
     def _moved(self, rng: np.random.Generator) -> Clustering:
         """Dissolve one component of a leading optimum, and make a new one in its place."""

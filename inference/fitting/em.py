@@ -32,9 +32,7 @@ class Schedule(NamedTuple):
     tolerance: float
 
 
-def _run(
-    component: Family, state: Clustering, schedule: Schedule, table: Any, prior_weight: Any
-) -> Clustering:
+def _run(component: Family, state: Clustering, schedule: Schedule, table: Any, prior_weight: Any) -> Clustering:
     used, search_steps = schedule.used, schedule.cooling_steps + 8
     inside = schedule.held & (state.shares > 0.5)
     barred = jnp.where(inside.any(1, keepdims=True), ~inside, schedule.held)

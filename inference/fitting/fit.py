@@ -19,9 +19,7 @@ from .rows import RowIntegrals
 from .search import find_optima
 
 
-def fit(
-    model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0
-) -> Fit:
+def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0) -> Fit:
     """Fit a model's hyperparameters, with each row's probabilities and latents integrated out.
 
     Parameters
@@ -49,9 +47,7 @@ def fit(
 
 def checked_model(model: Any) -> Model:
     if not isinstance(model, Model):
-        raise InputError(
-            f"Expected a model such as Dirichlet(), not {model!r:.60}. Wrap a NumPyro program in Custom."
-        )
+        raise InputError(f"Expected a model such as Dirichlet(), not {model!r:.60}. Wrap a NumPyro program in Custom.")
     return model
 
 
@@ -79,9 +75,7 @@ def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Param
             scores = integrals.scores(sites)
             value, error = scores.total, scores.error
         objective = "map" if density.prior_weight else "evidence"
-        return Fit(
-            model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts
-        )
+        return Fit(model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts)
 
     best, *others = map(result, search.optima[:6])
     return replace(best, others=tuple(others), n_runs=search.n_runs, n_agreeing=search.n_agreeing)

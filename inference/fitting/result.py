@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _describe = compiled(lambda model, params, table: model.describe(params, table))
-_simulate = compiled(
-    lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals)
-)
+_simulate = compiled(lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,9 +115,7 @@ class Fit(Printable):
             raise InputError(f"{self.model.name} is not a mixture whose components have means.")
         mean = np.maximum(described["mean"], 1e-300)
         claims = mean * np.log(mean / (described["weight"] @ mean))
-        distinctive = [
-            [self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims
-        ]
+        distinctive = [[self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims]
         columns: dict[str, Any] = {name: described[name] for name in ("weight", "alpha") if name in described}
         return pd.DataFrame(columns | {"distinctive": distinctive}).rename_axis("component")
 
@@ -198,10 +194,7 @@ class Fit(Printable):
                 for name, value in self._described.items()
                 if "category" not in self.model.dims.get(name, ())
             }
-            lines += [
-                f"  {name}: {np.array2string(value, precision=3, threshold=24)}"
-                for name, value in shown.items()
-            ]
+            lines += [f"  {name}: {np.array2string(value, precision=3, threshold=24)}" for name, value in shown.items()]
         return "\n".join(lines + [f"Note: {remark}." for remark in self.remarks])
 
 

@@ -44,8 +44,7 @@ def save(fit: Fit, path: str | os.PathLike[str], *, with_counts: bool) -> None:
     }
     for rank, optimum in enumerate(fit.optima):
         sites = {
-            name: ([f"{name}_{axis}" for axis in range(value.ndim)], value)
-            for name, value in optimum.sites.items()
+            name: ([f"{name}_{axis}" for axis in range(value.ndim)], value) for name, value in optimum.sites.items()
         }
         summary = json.dumps({name: getattr(optimum, name) for name in _SUMMARY}, default=int)
         groups[f"optima/{rank}"] = xr.Dataset(sites, attrs={"summary": summary})

@@ -97,21 +97,18 @@ def _upper_variance(log_weights: np.ndarray) -> float:
 
 
 def _pilot(path: Path, rng: np.random.Generator) -> list[Stage]:
-    state, stages = path.evaluate(path.draw(rng)), []
+    stages: list[Stage] = []
+    state = path.evaluate(path.draw(rng))
     stage = Stage(0.0, 0.0, 1.0, 0.6)
     while stage.beta < 1:
         finite = state.log_ratio[np.isfinite(state.log_ratio)]
         if not len(finite):
             return [*stages, stage._replace(beta=1.0)]
         spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 1e-9)
-        least = (
-            (1 - stage.beta) / (_MAX_PILOT_STEPS - len(stages)) if len(stages) > _MAX_PILOT_STEPS / 2 else 0
-        )
+        least = (1 - stage.beta) / (_MAX_PILOT_STEPS - len(stages)) if len(stages) > _MAX_PILOT_STEPS / 2 else 0
         beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
         shares = softmax((beta - stage.beta) * state.log_ratio)
-        chosen = np.searchsorted(
-            np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares)
-        )
+        chosen = np.searchsorted(np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares))
         state, stage = State(*(part[chosen] for part in state)), stage._replace(beta=beta)
         for _ in range(3):
             if not path.whitened:

@@ -82,9 +82,7 @@ def annealed_from_prior(
     if not np.isfinite(error):
         return Mass(log_mean(log_weights), error, False), 0.0
     occupied = log_mean(log_weights[:256] + log_occupied(density, points[:256])) - log_mean(log_weights[:256])
-    return _made_accurate(
-        Mass(log_mean(log_weights), error, error < 1), density, points, log_weights, rng
-    ), occupied
+    return _made_accurate(Mass(log_mean(log_weights), error, error < 1), density, points, log_weights, rng), occupied
 
 
 def _made_accurate(
@@ -96,8 +94,6 @@ def _made_accurate(
     integrals = RowIntegrals(density.model, density.counts)
     chosen = rng.choice(points, int(np.clip(2e7 / density.work, 6, 96)), p=softmax(log_weights))
     scores = [integrals.scores(density.layout.unflatten(point)) for point in chosen]
-    gaps = np.array(
-        [score.total - density.log_likelihood(point) for score, point in zip(scores, chosen, strict=True)]
-    )
+    gaps = np.array([score.total - density.log_likelihood(point) for score, point in zip(scores, chosen, strict=True)])
     error = np.linalg.norm([mass.error, mean_error(gaps), np.mean([score.error for score in scores])])
     return Mass(mass.log_value + log_mean(gaps), float(error), mass.reliable)

@@ -36,9 +36,7 @@ class Part(NamedTuple):
     member: Member  # the hyperparameters that stand for it in predictions
 
 
-def marginal_likelihood(
-    fit: Fit, method: str = "auto", *, seed: int = 0, effort: float = 1.0
-) -> MarginalLikelihood:
+def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort: float = 1.0) -> MarginalLikelihood:
     """Integrate out a fit's hyperparameters: log P(D | model) = log ∫ P(D | θ) P(θ) dθ.
 
     Parameters
@@ -87,12 +85,8 @@ class Integrator:
 
     def fit(self, model: Model) -> Fit:
         if model not in self.fits:
-            smaller = next(
-                (self.fits[m].sites for m in _nested(model) if m in self.fits and m.n_components > 1), None
-            )
-            self.fits[model] = fit_density(
-                Density(model, self.counts), self.seed, self.search_effort, smaller
-            )
+            smaller = next((self.fits[m].sites for m in _nested(model) if m in self.fits and m.n_components > 1), None)
+            self.fits[model] = fit_density(Density(model, self.counts), self.seed, self.search_effort, smaller)
         return self.fits[model]
 
     def peaks(self, model: Model) -> list[Peak]:
@@ -111,9 +105,7 @@ class Integrator:
         """If not `fit_smaller`, smaller mixtures count only if they are already fitted."""
         fit, method = self.fit(model), "annealing" if method == "auto" else method
         if method == "bic":
-            return self._result(
-                fit, "BIC", [Part("optimum 1", self._bic(fit), Member(model, fit.sites, 1.0))]
-            )
+            return self._result(fit, "BIC", [Part("optimum 1", self._bic(fit), Member(model, fit.sites, 1.0))])
         if method == "annealing" and self._prior_is_near(model, effort):
             whole = self._annealed_from_prior(model, effort)[0]
             return self._result(
@@ -170,9 +162,7 @@ class Integrator:
                 mass = estimators.variational_bound(peak, peaks, rng)
             else:
                 report(f"Annealing {model.name}")
-                own_effort = (
-                    effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
-                )
+                own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
                 mass = estimators.annealed_from_peak(peak, peaks, rng, *_allowed(peak, own_effort))
             yield Part(f"optimum {rank}", mass, _member(peak))
 
@@ -189,9 +179,7 @@ class Integrator:
         if (model, effort) not in self._from_prior:
             report(f"Annealing {model.name}")
             peak, rng = self.peaks(model)[0], self._rng(model, effort)
-            self._from_prior[model, effort] = estimators.annealed_from_prior(
-                peak.density, rng, *_allowed(peak, effort)
-            )
+            self._from_prior[model, effort] = estimators.annealed_from_prior(peak.density, rng, *_allowed(peak, effort))
         return self._from_prior[model, effort]
 
     def _rng(self, model: Model, effort: float) -> np.random.Generator:
@@ -204,9 +192,7 @@ class Integrator:
         best = climb(density, start)
         n_free = density.layout.size - fit.model.n_redundant
         log_evidence = fit.log_evidence + best.value - density.log_likelihood(start)
-        return Mass(
-            log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals)), np.nan, best.converged
-        )
+        return Mass(log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals)), np.nan, best.converged)
 
     def _result(self, fit: Fit, method: str, parts: list[Part]) -> MarginalLikelihood:
         values = np.array([part.mass.log_value for part in parts])
@@ -218,15 +204,11 @@ class Integrator:
         total = float(logsumexp(values))
         # A minor part with a large error could still be a major one, so each is raised by its own error.
         with np.errstate(invalid="ignore"):
-            error = float(
-                np.linalg.norm(np.logaddexp(np.log1p(-weights.clip(max=1 - 1e-16)), values - total + errors))
-            )
+            error = float(np.linalg.norm(np.logaddexp(np.log1p(-weights.clip(max=1 - 1e-16)), values - total + errors)))
         failed = sum(weight for part, weight in zip(parts, weights, strict=True) if not part.mass.reliable)
         reliable = bool(np.isfinite(total) and failed < 0.2)
         members = [
-            part.member._replace(weight=weight)
-            for part, weight in zip(parts, weights, strict=True)
-            if weight > 1e-4
+            part.member._replace(weight=weight) for part, weight in zip(parts, weights, strict=True) if weight > 1e-4
         ]
         return MarginalLikelihood(
             total, error, method, reliable, fit, self.seed, shares, Average(members, fit.categories)

@@ -66,9 +66,7 @@ class MarginalLikelihood(Printable):
             f"  log marginal likelihood:  {self.log_value:>12,.2f}{error}",
         ]
         if len(self.shares) > 1:
-            lines.append(
-                "  shares: " + ", ".join(f"{name} {share:.0%}" for name, share in self.shares.items())
-            )
+            lines.append("  shares: " + ", ".join(f"{name} {share:.0%}" for name, share in self.shares.items()))
         if not self.reliable:
             lines.append("NOT RELIABLE: use annealing with a higher effort before ranking models by this.")
         return "\n".join(lines)

@@ -12,9 +12,7 @@ _PER_BATCH, _PER_NUMBER = 3e5, 20.0
 
 
 def _work(density: Density, per_chain: float = 0.0) -> float:
-    return _PER_BATCH + batches.n_chains(density) * (
-        density.work + _PER_NUMBER * density.layout.size + per_chain
-    )
+    return _PER_BATCH + batches.n_chains(density) * (density.work + _PER_NUMBER * density.layout.size + per_chain)
 
 
 def _finite(log_ratio: np.ndarray) -> np.ndarray:
@@ -53,9 +51,7 @@ def from_peak(peak: Peak) -> Path:
                 gradients @ gaussian.root + z,
             )
 
-    return Path(
-        lambda rng: rng.normal(size=shape), evaluate, True, _work(peak.density, 0.2 * gaussian.root.size)
-    )
+    return Path(lambda rng: rng.normal(size=shape), evaluate, True, _work(peak.density, 0.2 * gaussian.root.size))
 
 
 def prior_route_cost(density: Density, information: float) -> float:

@@ -40,7 +40,8 @@ def _chain(
     def potential(z: Array) -> Array:
         params = layout.unflatten(frame.place(z))
         copies = 0.0 if frame.reference is None else model.log_copies(params, frame.reference)
-        return -sum(model.log_terms(params, table)) - copies
+        log_prior, log_likelihood = model.log_terms(params, table)
+        return -log_prior - log_likelihood - copies
 
     initialise, step = hmc(potential, algo="NUTS")
     state = initialise(
@@ -88,14 +89,8 @@ def sample(
     def run(job: tuple[int, np.random.Generator]) -> Any:
         chain, own = job
         near = heavy[chain % len(heavy)].gaussian
-        offset = (
-            density.aligned(near.place(own.normal(0, 0.5, near.size)), gaussian.reference) - gaussian.mean
-        )
+        offset = density.aligned(near.place(own.normal(0, 0.5, near.size)), gaussian.reference) - gaussian.mean
         start = offset if frame.root is None else gaussian.whitener @ offset
-        return _run_chain(
-            density.model, density.layout, settings, own.integers(2**62), start, frame, density.table
-        )
+        return _run_chain(density.model, density.layout, settings, own.integers(2**62), start, frame, density.table)
 
-    return jax.tree.map(
-        lambda *parts: np.stack(parts), *in_parallel(run, enumerate(rng.spawn(chains)), "Sampling")
-    )
+    return jax.tree.map(lambda *parts: np.stack(parts), *in_parallel(run, enumerate(rng.spawn(chains)), "Sampling"))

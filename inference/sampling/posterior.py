@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ...data import Counts, CountsLike, InputError
@@ -79,9 +78,7 @@ def posterior(
     return tree
 
 
-def sample_peaks(
-    peaks: list[Peak], method: str, chains: int, settings: nuts.Settings, seed: int
-) -> xr.DataTree:
+def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: nuts.Settings, seed: int) -> xr.DataTree:
     density, rng = peaks[0].density, np.random.default_rng(seed)
     report(f"Sampling {density.model.name}")
     if method == "nuts":
@@ -96,9 +93,7 @@ def sample_peaks(
         )
 
     tree = build_tree(density, relabelled(density, points, peaks[0].gaussian.reference), statistics, rng)
-    checks, problems = (
-        _check_chains(tree) if method == "nuts" else _check_approximation(tree, approximation.converged)
-    )
+    checks, problems = _check_chains(tree) if method == "nuts" else _check_approximation(tree, approximation.converged)
     tree.attrs = checks | {
         "model": density.model.name,
         "method": method,
@@ -112,7 +107,7 @@ def sample_peaks(
 
 
 def _check_chains(tree: xr.DataTree) -> tuple[dict[str, Any], list[str]]:
-    problems, statistics = [], tree["sample_stats"]
+    problems, statistics = [], tree["sample_stats"].dataset
     if divergences := int(statistics["diverging"].sum()):
         problems.append(f"{divergences} transitions diverged; raise target_accept.")
     r_hat = max(_largest_r_hat(values.values) for values in tree["posterior"].data_vars.values())
@@ -137,15 +132,11 @@ def _largest_r_hat(values: np.ndarray) -> float:
 def _check_approximation(tree: xr.DataTree, settled: bool) -> tuple[dict[str, Any], list[str]]:
     from arviz_stats.base import array_stats  # slow to import
 
-    log_weights = tree["sample_stats"]["log_weight"].values
-    pareto_k = float(
-        array_stats.pareto_khat(log_weights - log_weights.max(), r_eff=1, tail="right", log_weights=True)
-    )
+    log_weights = tree["sample_stats"].dataset["log_weight"].values
+    pareto_k = float(array_stats.pareto_khat(log_weights - log_weights.max(), r_eff=1, tail="right", log_weights=True))
     problems = [] if settled else ["The bound was still rising when SVI stopped."]
     if not pareto_k <= _MAX_PARETO_K:
-        problems.append(
-            f"Pareto k is {pareto_k:.2f}, so the Gaussian misses part of the posterior; use NUTS."
-        )
+        problems.append(f"Pareto k is {pareto_k:.2f}, so the Gaussian misses part of the posterior; use NUTS.")
     return {"pareto_k": pareto_k, "bound": float(log_weights.mean())}, problems
 
 
@@ -163,8 +154,8 @@ def from_posterior(model: Model, tree: xr.DataTree, draws: int = 200) -> Average
     require_integer("draws", draws, 1)
     if tree.attrs.get("model") != checked_model(model).name:
         raise InputError(f"This posterior is of {tree.attrs.get('model')}, not of {model.name}.")
-    counts = Counts(pd.DataFrame(tree["observed_data"]["counts"].to_pandas()))
+    counts = Counts(tree["observed_data"].dataset["counts"].to_pandas())
     layout = Layout(tuple(model.shapes(counts).items()))
-    points = tree["unconstrained_posterior"]["point"].values.reshape(-1, layout.size)
+    points = tree["unconstrained_posterior"].dataset["point"].values.reshape(-1, layout.size)
     chosen = points[np.linspace(0, len(points) - 1, min(draws, len(points))).astype(int)]
     return Average([Member(model, layout.unflatten(point), 1.0) for point in chosen], counts.categories)

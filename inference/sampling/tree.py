@@ -46,9 +46,7 @@ def relabelled(density: Density, points: np.ndarray, reference: Params) -> np.nd
         return points
     flat = points.reshape(-1, points.shape[-1])
     for _ in range(3):
-        centre = np.mean(
-            [density.aligned(point, reference) for point in flat[:: max(len(flat) // 200, 1)]], 0
-        )
+        centre = np.mean([density.aligned(point, reference) for point in flat[:: max(len(flat) // 200, 1)]], 0)
         reference = density.model.reference(density.model.canonical(density.layout.unflatten(centre)))
     return np.reshape([density.aligned(point, reference) for point in flat], points.shape)
 
@@ -80,18 +78,14 @@ def build_tree(
     try:
         rows = by_chain(_row_log_probs, points)[..., model.row_index(counts)]
         rows += _integration_gap(density, points[0], rows[0])
-        groups["log_likelihood"] = xr.Dataset(
-            {"counts": ((*_SAMPLE, "row"), rows)}, coords | {"row": cells["row"]}
-        )
+        groups["log_likelihood"] = xr.Dataset({"counts": ((*_SAMPLE, "row"), rows)}, coords | {"row": cells["row"]})
 
         kept = slice(0, None, -(-points[..., 0].size * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
         shape = points[:, kept].shape[:2]
         totals = np.broadcast_to(counts.totals.round(), (*shape, len(counts)))
         replicas = by_chain(_replicated, points[:, kept], rng.integers(2**62, size=shape), totals)
         coords["draw"] = coords["draw"][kept]
-        groups["posterior_predictive"] = xr.Dataset(
-            {"counts": ((*_SAMPLE, *cells), replicas)}, coords | cells
-        )
+        groups["posterior_predictive"] = xr.Dataset({"counts": ((*_SAMPLE, *cells), replicas)}, coords | cells)
     except InputError as error:  # a user's program need not split into rows, nor be able to simulate them
         groups["posterior"].attrs["groups_left_out"] = str(error)
     return xr.DataTree.from_dict(groups)

@@ -41,9 +41,7 @@ def network_table(rows: DistinctRows, rules: Iterator[Rule], *, compact: bool) -
 
     def in_blocks(array: np.ndarray) -> np.ndarray:
         padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_blocks * block_rows - n_rows)])
-        return np.ascontiguousarray(
-            np.moveaxis(padded.reshape(*array.shape[:-1], n_blocks, block_rows), -2, 0)
-        )
+        return np.ascontiguousarray(np.moveaxis(padded.reshape(*array.shape[:-1], n_blocks, block_rows), -2, 0))
 
     sparse_enough = compact and np.diff(rows.matrix.indptr).max() < 0.7 * n_categories
     cells, columns = rows.slots if sparse_enough else (rows.matrix.T.toarray(), None)

@@ -19,9 +19,7 @@ def category_information(form: Integrand, params: dict[str, Array], rows: Rows, 
     cells = jnp.maximum(slopes.expected - slopes.convex, slopes.expected / 5)
     inputs = jnp.concatenate([jnp.ones((1, len(weights))), modes])
     whitener = form.local(params, rows, modes)[1]
-    moments = inputs[:, None] * inputs + jnp.pad(
-        matmul(transpose(whitener), whitener), [(1, 0), (1, 0), (0, 0)]
-    )
+    moments = inputs[:, None] * inputs + jnp.pad(matmul(transpose(whitener), whitener), [(1, 0), (1, 0), (0, 0)])
     return moments @ (weights * cells).T
 
 

@@ -126,9 +126,7 @@ class Integrand:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def weighted_points(
-    form: Integrand, estimator: PriorSamples | None, params: dict[str, Array], rows: Rows
-) -> Weighted:
+def weighted_points(form: Integrand, estimator: PriorSamples | None, params: dict[str, Array], rows: Rows) -> Weighted:
     """Place the rule's nodes on each row's posterior, or as one of the paper's estimators does."""
     rule = rows.rule
 
@@ -185,9 +183,8 @@ def find_modes(form: Integrand, params: dict[str, Array], rows: Rows) -> Array:
         return *(jnp.where(better, a, b) for a, b in zip(new, old, strict=True)), count + 1
 
     infinite = jnp.full(len(rows.totals), jnp.inf, bias.dtype)
-    x, _, step, _, _ = jax.lax.while_loop(
-        unfinished, advance, (origin, -infinite, origin, infinite, jnp.int32(0))
-    )
+    start: tuple[Array, ...] = (origin, -infinite, origin, infinite, jnp.int32(0))
+    x, _, step, _, _ = jax.lax.while_loop(unfinished, advance, start)
     return x + step
 
 

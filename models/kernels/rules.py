@@ -62,9 +62,7 @@ def random_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
     half = special.ndtri(uniform[1:]) * np.sqrt(freedom / special.chdtri(freedom, uniform[0]))
     nodes = np.hstack([half, -half])
     radii = np.sum(nodes**2, 0)
-    return _gaussian(
-        nodes, special.log_softmax((freedom + n_latents) / 2 * np.log1p(radii / freedom) - radii / 2)
-    )
+    return _gaussian(nodes, special.log_softmax((freedom + n_latents) / 2 * np.log1p(radii / freedom) - radii / 2))
 
 
 def _gaussian(nodes: np.ndarray, log_probabilities: np.ndarray | None = None) -> Rule:

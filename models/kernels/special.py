@@ -46,9 +46,7 @@ def log_rising(u: ArrayLike, count: ArrayLike) -> Array:
         return inverse * _horner(_LOG_GAMMA_SERIES, inverse * inverse)
 
     stirling = (low - 0.5) * _log1p(count * over_low) + count * (jnp.log(high) - 1)
-    return (
-        stirling + series(over_high) - series(over_low) + jnp.log(a * b / (e * f)) + jnp.log(c * d / (g * h))
-    )
+    return stirling + series(over_high) - series(over_low) + jnp.log(a * b / (e * f)) + jnp.log(c * d / (g * h))
 
 
 @jax.jit

@@ -48,9 +48,7 @@ class DistinctRows:
         self.matrix = counts[first]
         self.multiplicity = multiplicity.astype(float)
         self.totals = self.matrix.sum(axis=1)
-        self.log_coefficient = gammaln(self.totals + 1) - _row_sums(
-            gammaln(self.matrix.data + 1), self.matrix
-        )
+        self.log_coefficient = gammaln(self.totals + 1) - _row_sums(gammaln(self.matrix.data + 1), self.matrix)
 
     @cached_property
     def pooled_mean(self) -> np.ndarray:
@@ -61,9 +59,7 @@ class DistinctRows:
     @cached_property
     def saturated(self) -> np.ndarray:
         """Σ F_i log(F_i / F): the most that any model can give a row, without the coefficient."""
-        return _row_sums(xlogy(self.matrix.data, self.matrix.data), self.matrix) - xlogy(
-            self.totals, self.totals
-        )
+        return _row_sums(xlogy(self.matrix.data, self.matrix.data), self.matrix) - xlogy(self.totals, self.totals)
 
     @cached_property
     def pairs(self) -> PairTable:

@@ -1,0 +1,121 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import truth
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp, softmax
+from test_marginal import one_die
+
+import dicefactory as dice
+from dicefactory.inference.comparing import candidates
+from dicefactory.inference.comparing.checks import assign_folds
+
+SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
+CLUSTERS = dice.from_params(
+    dice.DirichletMixture(2), {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
+)
+
+
+@pytest.fixture(scope="module")
+def counts():
+    return CLUSTERS.simulate([60] * 120)
+
+
+@pytest.fixture(scope="module")
+def searched(counts):
+    return dice.compare(counts)
+
+
+def test_search_finds_clusters(searched):
+    frame = searched.to_frame()
+    assert searched.best.model == dice.DirichletMixture(2)
+    assert searched.decided
+    assert "favour DirichletMixture(2)" in searched.verdict
+    assert {"Multinomial", "Dirichlet", "DirichletMixture(3)", "DensityNetwork(1)"} <= set(frame.index)
+    assert_allclose(frame["probability"], softmax(frame["log_marginal_likelihood"]))
+    assert_allclose(frame["log_evidence"] + frame["log_occam_factor"], frame["log_marginal_likelihood"])
+    assert frame["method"].iloc[0].startswith("annealing")
+    assert frame.loc["Multinomial", "method"] == "Laplace"
+
+
+def test_search_finds_factors():
+    factory = dice.from_params(
+        dice.DensityNetwork(1), {"bias": np.zeros(4), "loadings": [[1.0], [0.3], [-0.3], [-1.0]]}
+    )
+    assert dice.compare(factory.simulate([60] * 120)).best.model == dice.DensityNetwork(1)
+
+
+def test_edge_of_the_search_is_named(counts, monkeypatch):
+    monkeypatch.setattr(candidates, "_MAX_PARAMETERS", 10)
+    assert "edge of the search" in repr(dice.compare(counts, method="laplace"))
+
+
+def test_predictions_are_averaged_by_probability():
+    toy, new = dice.example("toy1"), np.array([[3, 0, 0, 1, 0]])
+    result = dice.compare(toy, SIMPLE, prior={"Multinomial": 30})
+    odds = result.probabilities["Multinomial"] / result.probabilities["Dirichlet"]
+    assert np.log(odds) == pytest.approx(np.log(30) + result.log_bayes_factor("Multinomial", "Dirichlet"))
+    joint = [np.log(p) + truth.log_prob(result.fits[name].params, new)[0] for name, p in result.probabilities.items()]
+    assert result.score(new).item() == pytest.approx(logsumexp(joint), abs=1e-3)
+    means = [fit.predict(new).iloc[0] for fit in result.fits.values()]
+    assert_allclose(result.predict(new).iloc[0], softmax(joint) @ means, atol=1e-3)
+
+
+def test_equivalent_models_are_undecided():
+    result = dice.compare(dice.example("toy1"), [dice.Multinomial(), dice.DensityNetwork(0)])
+    assert not result.decided
+    assert result.verdict.startswith("Undecided")
+
+
+def test_a_failed_estimate_gives_no_confident_ranking(searched):
+    name = searched.best.model.name
+    failed = replace(searched, marginals=searched.marginals | {name: replace(searched.marginals[name], reliable=False)})
+    assert not failed.decided
+    assert "not reliable" in failed.verdict
+
+
+def test_second_opinions(counts):
+    groups = np.arange(120) // 10
+    result = dice.compare(counts, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
+    frame, fold = result.to_frame(), assign_folds(counts, SIMPLE[0], 3, groups, 0)
+    assert all(len(set(fold[groups == group])) == 1 for group in range(12))
+    by_hand = sum(dice.fit(dice.Dirichlet(), counts[fold != k]).score(counts[fold == k]).sum() for k in range(3))
+    assert frame.loc["Dirichlet", "held_out"] == pytest.approx(by_hand)
+    assert frame.loc["Dirichlet", "loo"] == pytest.approx(by_hand, abs=4)
+    # With a well-determined optimum, doubling the widths costs about log 2 for each of the four parameters.
+    cost = frame.loc["Dirichlet", "log_marginal_likelihood"] - frame.loc["Dirichlet", "wide_prior"]
+    assert cost == pytest.approx(4 * np.log(2), abs=0.6)
+    assert all(words in repr(result) for words in ("Held-out scores agree", "LOO scores agree", "survives"))
+
+
+def test_groups_that_differ_and_groups_that_do_not(counts):
+    classes = CLUSTERS.latents(counts).idxmax(axis=1).map({0: "first", 1: "second"})
+    differ = dice.compare(counts, SIMPLE, by=classes)
+    assert differ.verdict.startswith("The groups differ")
+    assert differ.classify([[30, 10, 2, 2], [2, 2, 10, 20]]).idxmax(axis=1).tolist() == ["first", "second"]
+    assert differ.best["first"].model == dice.Dirichlet()
+    assert dice.compare(counts, SIMPLE, by=np.arange(120) % 2).log_bayes_factor < -3
+
+
+def test_a_custom_model_joins_the_table():
+    result = dice.compare(dice.example("toy1"), [dice.Dirichlet(), dice.Custom(one_die, name="<mine>")])
+    assert result.to_frame().loc["<mine>", "method"].startswith("annealing")
+    assert "<mine>" not in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"models": [dice.Dirichlet(), dice.Dirichlet()]}, "same name"),
+        ({"models": []}, "no models"),
+        ({"models": SIMPLE, "prior": {"Dirichlett": 2}}, "'Dirichlett'"),
+        ({"groups": range(6)}, "needs folds"),
+        ({"folds": 7}, "7 folds"),
+        ({"by": [1, 2]}, "2 labels for 6 rows"),
+        ({"by": [1] * 6}, "two groups"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(dice.InputError, match=message):
+        dice.compare(dice.example("toy1"), **options)

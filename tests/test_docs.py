@@ -1,0 +1,30 @@
+"""The examples in docstrings and in the manual run as written."""
+
+import doctest
+import pkgutil
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import dicefactory
+
+ROOT = Path(__file__).parents[1]
+MODULES = [
+    found.name for found in pkgutil.walk_packages(dicefactory.__path__, "dicefactory.") if "__main__" not in found.name
+]
+
+
+def test_docstrings():
+    results = [doctest.testmod(import_module(name), optionflags=doctest.NORMALIZE_WHITESPACE) for name in MODULES]
+    assert sum(result.attempted for result in results) > 20
+    assert not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_pages(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

@@ -1,0 +1,99 @@
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+import truth
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import softmax
+
+import dicefactory as dice
+from dicefactory.inference import gaussian
+from dicefactory.inference.density import Density
+from dicefactory.models.kernels.batched import inverse_cholesky
+from dicefactory.models.kernels.sparse import SparseMatrix
+from dicefactory.models.kernels.special import digamma_gap, log_rising
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+@pytest.mark.parametrize("count", [0.0, 0.3, 1.0, 7.0, 1e3, 1e9])
+def test_special_functions_match_mpmath(count):
+    u = np.logspace(-12, 18, 61)
+    with mpmath.workdps(60):
+        rising = [float(mpmath.loggamma(mpmath.mpf(x) + count) - mpmath.loggamma(x)) for x in u]
+        gap = [float(mpmath.digamma(mpmath.mpf(x) + count) - mpmath.digamma(x)) for x in u]
+    assert_allclose(log_rising(u, count), rising, rtol=1e-13, atol=1e-13)
+    # The slope in log u is what an optimiser sees.
+    assert_allclose(u * digamma_gap(u, count), u * gap, rtol=1e-12, atol=1e-13)
+
+
+def test_dirichlet_reaches_the_multinomial_limit_smoothly():
+    counts, mean = np.array([[12, 5, 3]]), np.array([0.5, 0.3, 0.2])
+    limit = truth.log_prob({"mean": mean}, counts)[0]
+    for alpha in (1e6, 1e10, 1e15, 1e20):
+        score = dice.from_params(dice.Dirichlet(), {"alpha": alpha, "mean": mean}).score(counts)[0]
+        assert abs(score - limit) < 20 / alpha + 1e-12
+
+
+def test_sparse_product_under_every_transformation():
+    rng = np.random.default_rng(0)
+    matrix = sparse.random_array((7, 5), density=0.4, rng=rng)
+    ours, dense, x = (
+        SparseMatrix.from_scipy(matrix),
+        jnp.asarray(matrix.toarray()),
+        rng.normal(size=(3, 5, 2)),
+    )
+    for transform in (lambda f: f, jax.grad, jax.hessian):
+        results = [jax.vmap(transform(lambda v, m=m: jnp.sum(jnp.sin(m @ v))))(x) for m in (ours, dense)]
+        assert_allclose(*results, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_inverse_cholesky_and_its_derivative(size):
+    root, change = np.random.default_rng(size).normal(size=(2, 4, size, size))
+    matrices, change = root @ root.mT + np.eye(size), change + change.mT
+    expected = jax.jvp(lambda a: jnp.linalg.inv(jnp.linalg.cholesky(a)), (matrices,), (change,))
+    found = jax.jvp(inverse_cholesky, (np.moveaxis(matrices, 0, -1),), (np.moveaxis(change, 0, -1),))
+    assert_allclose(np.moveaxis(np.array(found), -1, 1), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("scatter", "depth"), [(False, 10), (False, 5000), (True, 200)])
+def test_one_pass_hessian_agrees_with_differencing(scatter, depth, monkeypatch):
+    rng = np.random.default_rng(0)
+    model = dice.DensityNetwork(2, scatter=scatter)
+    factory = dice.from_params(model, {"bias": np.full(6, 2.0), "loadings": rng.normal(0, 0.7, (6, 2))})
+    density = Density(model, factory.simulate([depth] * 80))
+    point = density.layout.flatten(factory.sites)
+    differenced = gaussian.hessian(density, point)
+    monkeypatch.setattr(gaussian, "_DIFFERENCING_BUDGET", 0)
+    assert_allclose(gaussian.hessian(density, point), differenced, atol=0.01 * np.abs(differenced).max())
+
+
+def test_latent_means_match_quadrature():
+    bias, loadings = np.array([0.3, 0.0, -0.3]), np.array([[2.0, 0.5], [0.0, -1.0], [-2.0, 0.5]])
+    counts = np.array([[9, 0, 0], [1, 4, 6], [0, 0, 0]])
+    points, terms = truth.log_network_terms(counts, bias, loadings)
+    fit = dice.from_params(dice.DensityNetwork(2), {"bias": bias, "loadings": loadings})
+    assert_allclose(fit.latents(counts), softmax(terms, 1) @ points, atol=5e-3)
+
+
+def test_many_blocks_of_deep_sparse_rows_match_quadrature():
+    rng = np.random.default_rng(1)
+    params = {"bias": rng.normal(-2, 2, 150), "loadings": rng.normal(0, 0.3, (150, 1))}
+    fit = dice.from_params(dice.DensityNetwork(1, scatter=True), params)
+    counts = fit.simulate([300] * 90).to_frame().to_numpy()
+    scores = fit.score(counts)
+    assert scores.sum() == pytest.approx(truth.log_prob(params, counts, True).sum(), abs=4 * scores.attrs["error"])
+
+
+def test_stated_integration_error_is_honest():
+    rng, misses = np.random.default_rng(2), []
+    for seed in range(12):
+        params = {"bias": rng.normal(size=6), "loadings": rng.normal(0, 1.5, (6, 2))}
+        fit = dice.from_params(dice.DensityNetwork(2), params)
+        counts = fit.simulate(np.arange(1, 21), seed).to_frame().to_numpy()
+        scores = fit.score(counts)
+        misses.append((scores.sum() - truth.log_prob(params, counts).sum()) / scores.attrs["error"])
+    assert np.sum(np.abs(misses) < 3) >= 11

@@ -73,8 +73,9 @@ class Density:
     def preconditioner(self, point: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A linear map that takes a gradient near `point` to roughly the Newton step."""
         floor = 0.25 * self.prior_weight + 1e-6
-        scales = _step_scales(*self.model.padded(self.layout.unflatten(point)), self.table, floor)
-        if self.model.n_components > 1:
+        model, params = self.model.padded(self.layout.unflatten(point))
+        scales = _step_scales(model, params, self.table, floor)
+        if model.n_components > self.model.n_components:
             scales = {name: value[: self.model.n_components] for name, value in scales.items()}
         return lambda slope: self.layout.flatten(self.model.precondition(self.layout.unflatten(slope), scales))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer import init_to_feasible
 
 from ..data import Counts, InputError
 from .base import Model, Params, site_log_prob, trace_program
@@ -71,9 +69,9 @@ class Custom(Model):
     def program(self, table: _Concrete) -> None:
         self(table.counts)
 
-    def _unconstrained(self, program: Callable[..., None], key: Array, table: _Concrete) -> Params:
+    def draw_prior(self, key: Array, table: _Concrete) -> Params:
         params = {}
-        for name, site in trace_program(handlers.seed(program, key), table).items():
+        for name, site in trace_program(handlers.seed(self.program, key), table).items():
             if site["type"] == "param":
                 raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
             if site["type"] == "sample" and not site["is_observed"]:
@@ -84,13 +82,12 @@ class Custom(Model):
             raise InputError(f"{self.name} has no latent sites to infer.")
         return params
 
-    def draw_prior(self, key: Array, table: _Concrete) -> Params:
-        return self._unconstrained(self.program, key, table)
-
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
-        feasible = handlers.substitute(self.program, substitute_fn=init_to_feasible)
-        with jax.enable_x64(True):
-            sites = jax.eval_shape(partial(self._unconstrained, feasible), jax.random.key(0), self.prepare(counts))
+        try:
+            with jax.enable_x64(True):
+                sites = jax.eval_shape(lambda: self.draw_prior(jax.random.key(0), self.prepare(counts)))
+        except NotImplementedError as error:
+            raise InputError(f"{self.name} has a prior that cannot be sampled; all must be proper.") from error
         return {name: site.shape for name, site in sites.items()}
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:

@@ -123,7 +123,7 @@ class DensityNetwork(Family):
         # Nodes are cheap where there are few cells, and least needed where many categories inform each row.
         n_rows, n_categories = distinct_rows(counts).matrix.shape
         size = max(2**17 // (n_rows * n_categories), 640 // n_categories, 2 * self.n_latents, 4)
-        return min(size, max(32, 21 * self.n_latents))
+        return min(size, max(64, 21 * self.n_latents))
 
     def prepare(self, counts: Counts) -> NetworkTable:
         return self._table(counts, working_rule, self._n_nodes(counts))

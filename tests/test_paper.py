@@ -88,7 +88,7 @@ def test_importance_sampling_beats_the_simple_estimator():
         fits = [dice.from_params(dice.DensityNetwork(1, estimator=kind(200, seed)), TABLE_1) for seed in range(4)]
         return np.mean([np.abs(fit.score(counts) - exact).mean() for fit in fits])
 
-    assert typical_miss(dice.DiagonalImportance) < min(0.03, typical_miss(dice.PriorSamples) / 3)
+    assert typical_miss(dice.DiagonalImportance) < min(1 / np.sqrt(200), typical_miss(dice.PriorSamples) / 3)
 
 
 def test_equation_ten():

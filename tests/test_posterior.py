@@ -49,9 +49,9 @@ def test_arviz_takes_the_result_as_it_is(trees, method, tmp_path):
     tree = trees[method]
     assert "mean[heads]" in az.summary(tree).index
     assert tree.log_likelihood["counts"].dims == ("chain", "draw", "row")
-    assert (tree.posterior_predictive["counts"].sum("category") == 10).all()
-    assert tree.observed_data["counts"].sel(row="b", category="tails") == 8
-    for plot in (az.plot_trace, az.plot_ppc_dist, az.plot_ppc_rootogram):
+    assert (tree.posterior_predictive["counts"].groupby("row").sum() == 10).all()
+    assert tree.observed_data["counts"].set_index(cell=["row", "category"]).sel(row="b", category="tails") == 8
+    for plot in (az.plot_trace, az.plot_ppc_rootogram, az.plot_ppc_tstat, az.plot_ppc_pit):
         assert plot(tree).viz["figure"].item().axes
     matplotlib.pyplot.close("all")
     tree.to_netcdf(tmp_path / "tree.nc", engine="h5netcdf")

@@ -64,8 +64,13 @@ class ClusterSearch:
         ranked = sorted(self.leaders + states, key=lambda state: -np.nan_to_num(state.value, nan=-np.inf))
         self.leaders = ranked[:1]
         for state in ranked[1:]:
-            if len(self.leaders) < 6 and state.value < self.leaders[-1].value - 3 * self.tolerance:
+            if len(self.leaders) < 6 and all(self._differ(state, other) for other in self.leaders):
                 self.leaders.append(state)
+
+    def _differ(self, first: Clustering, second: Clustering) -> bool:
+        """Whether two runs explain the rows differently, whatever their labels and their totals."""
+        change = first.row_values[:, : self.size].max(1) - second.row_values[:, : self.size].max(1)
+        return bool(self.multiplicity @ change**2 > 1 + 20 * self.tolerance)
 
     def _em(self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.

@@ -17,6 +17,7 @@ from ..runtime import in_parallel, report
 _PILOT_STRIDE = 0.7
 _MAX_PILOT_STEPS = 200
 _MAX_LEAPS = 12
+_MAX_CHAINS = 8192
 
 
 class State(NamedTuple):
@@ -65,10 +66,13 @@ def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float
         kept += in_parallel(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
         budget -= 2 * cost * slowness
         chains = Chains(*map(np.concatenate, zip(*kept, strict=True)))
-        error, variance = mean_error(chains.log_weights), _upper_variance(chains.log_weights)
-        if (error < tolerance and len(chains.log_weights) >= 32) or budget < 2 * cost * slowness:
+        error = mean_error(chains.log_weights)
+        variance = max(_upper_variance(chains.log_weights), np.log1p(len(chains.log_weights) * error**2))
+        n_chains, affordable = len(chains.log_weights), budget / (2 * cost * slowness)
+        if (error < tolerance and n_chains >= 32) or affordable < 1 or n_chains >= _MAX_CHAINS:
             return chains
-        if len(kept) == 2 and (slower := int(min(variance, 8, budget / (2 * cost * slowness)))) >= 2:
+        # Start again more slowly, unless that would discard more work than is left to do.
+        if (slower := int(min(variance, 8, affordable))) >= 2 and (len(kept) == 2 or error > 2 * tolerance):
             slowness, kept = slowness * slower, []
         report("Annealing", len(kept), int(len(kept) * min((error / tolerance) ** 2, 1e3)))
 

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ...data import Counts, CountsLike, InputError
@@ -133,9 +134,12 @@ def _check_approximation(tree: xr.DataTree, settled: bool) -> tuple[dict[str, An
     from arviz_stats.base import array_stats  # slow to import
 
     log_weights = tree["sample_stats"].dataset["log_weight"].values
-    pareto_k = float(array_stats.pareto_khat(log_weights - log_weights.max(), r_eff=1, tail="right", log_weights=True))
+    weights = np.exp(log_weights - log_weights.max())
+    exact = np.ptp(log_weights) < 1e-6  # equal weights have no tail to fit
+    pareto_k = 0.0 if exact else float(array_stats.pareto_khat(weights, r_eff=1, tail="right"))
     problems = [] if settled else ["The bound was still rising when SVI stopped."]
-    if not pareto_k <= _MAX_PARETO_K:
+    # Where the weights are nearly equal, k describes the shape of a negligible remainder.
+    if not pareto_k <= _MAX_PARETO_K and weights.std() > 0.2 * weights.mean():
         problems.append(f"Pareto k is {pareto_k:.2f}, so the Gaussian misses part of the posterior; use NUTS.")
     return {"pareto_k": pareto_k, "bound": float(log_weights.mean())}, problems
 
@@ -154,7 +158,9 @@ def from_posterior(model: Model, tree: xr.DataTree, draws: int = 200) -> Average
     require_integer("draws", draws, 1)
     if tree.attrs.get("model") != checked_model(model).name:
         raise InputError(f"This posterior is of {tree.attrs.get('model')}, not of {model.name}.")
-    counts = Counts(tree["observed_data"].dataset["counts"].to_pandas())
+    cells = tree["observed_data"].dataset["counts"]
+    categories = pd.unique(cells["category"].values)
+    counts = Counts(cells.values.reshape(-1, len(categories)), categories=categories)
     layout = Layout(tuple(model.shapes(counts).items()))
     points = tree["unconstrained_posterior"].dataset["point"].values.reshape(-1, layout.size)
     chosen = points[np.linspace(0, len(points) - 1, min(draws, len(points))).astype(int)]

@@ -67,25 +67,33 @@ def build_tree(
     described = by_chain(_described, points)
     if points[..., 0].size * model.n_components * counts.shape[1] ** 2 <= _MAX_PAIRWISE:
         described |= by_chain(_pairwise, points)
-    cells = {"row": counts.rows.to_numpy(), "category": counts.categories.to_numpy()}
+    # ArviZ's predictive plots need the observations along one axis.
+    row_names, category_names = counts.rows.to_numpy(), counts.categories.to_numpy()
+    cells = {
+        "cell": np.arange(len(row_names) * len(category_names)),
+        "row": ("cell", np.repeat(row_names, len(category_names))),
+        "category": ("cell", np.tile(category_names, len(row_names))),
+    }
     groups = {
         "posterior": dataset({name: value for name, value in described.items() if value.size}),
         "unconstrained_posterior": dataset({"point": points}).rename(point_dim_0="parameter"),
         "sample_stats": dataset(statistics),
-        "observed_data": xr.Dataset({"counts": (tuple(cells), counts.to_frame().to_numpy())}, cells),
+        "observed_data": xr.Dataset({"counts": ("cell", counts.to_frame().to_numpy().ravel())}, cells),
     }
     coords = {dim: groups["posterior"][dim] for dim in _SAMPLE}
     try:
         rows = by_chain(_row_log_probs, points)[..., model.row_index(counts)]
         rows += _integration_gap(density, points[0], rows[0])
-        groups["log_likelihood"] = xr.Dataset({"counts": ((*_SAMPLE, "row"), rows)}, coords | {"row": cells["row"]})
+        groups["log_likelihood"] = xr.Dataset({"counts": ((*_SAMPLE, "row"), rows)}, coords | {"row": row_names})
 
         kept = slice(0, None, -(-points[..., 0].size * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
         shape = points[:, kept].shape[:2]
         totals = np.broadcast_to(counts.totals.round(), (*shape, len(counts)))
         replicas = by_chain(_replicated, points[:, kept], rng.integers(2**62, size=shape), totals)
         coords["draw"] = coords["draw"][kept]
-        groups["posterior_predictive"] = xr.Dataset({"counts": ((*_SAMPLE, *cells), replicas)}, coords | cells)
+        groups["posterior_predictive"] = xr.Dataset(
+            {"counts": ((*_SAMPLE, "cell"), replicas.reshape(*shape, -1))}, coords | cells
+        )
     except InputError as error:  # a user's program need not split into rows, nor be able to simulate them
         groups["posterior"].attrs["groups_left_out"] = str(error)
     return xr.DataTree.from_dict(groups)

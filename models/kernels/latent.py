@@ -111,17 +111,14 @@ class Integrand:
         return gradient - x, self.whitener(exact, concave)
 
     def skew(self, params: dict[str, Array], rows: Rows, mode: Array, whitener: Array) -> Array:
-        """Roughly the posterior mean less the mode. Sampling around the mean halves the error."""
+        """Without scatter, roughly the posterior mean less the mode. Sampling around the mean halves the error."""
         loadings, slopes = params["loadings"], self.logit_slopes(rows, self.logits(params, mode))
         covariance = matmul(transpose(whitener), whitener)
         variances = jnp.tensordot(loadings[:, None] * loadings[..., None], covariance, 2)
-        if self.scatter:
-            pull = loadings.T @ ((slopes.expected - slopes.convex) * variances)
-        else:  # only differences between logits matter
-            mean = loadings.T @ slopes.q
-            along = matvec(covariance, mean)
-            third = slopes.expected * (variances - 2 * loadings @ along + jnp.sum(mean * along, 0))
-            pull = loadings.T @ third - mean * third.sum(0)
+        mean = loadings.T @ slopes.q  # only differences between logits matter
+        along = matvec(covariance, mean)
+        third = slopes.expected * (variances - 2 * loadings @ along + jnp.sum(mean * along, 0))
+        pull = loadings.T @ third - mean * third.sum(0)
         return -0.5 * matvec(covariance, pull)
 
 
@@ -139,7 +136,7 @@ def weighted_points(form: Integrand, estimator: PriorSamples | None, params: dic
         found = find_modes(form, *jax.lax.stop_gradient((params, rows)))
         mode = _as_function_of(form, checkpoint_name(found, "mode"), params, rows)
         whitener = form.local(params, rows, mode)[1]
-        centre = mode + form.skew(params, rows, mode, whitener)
+        centre = mode if form.scatter else mode + form.skew(params, rows, mode, whitener)
         spread = jnp.einsum("ghj,gs->hjs", whitener * rows.signs[:, None], rule.nodes)
         return weigh(centre[..., None] + spread, jnp.log(jnp.diagonal(whitener)).sum(-1))
 

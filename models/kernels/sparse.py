@@ -18,6 +18,12 @@ from scipy import sparse
 type _Compressed = tuple[Any, Any, Any]  # data, indices, indptr
 
 
+def padded(values: np.ndarray) -> np.ndarray:
+    """Lengthen a vector with zeros to one of a few sizes, so that similar tables share compiled code."""
+    step = max(1 << max(len(values).bit_length() - 4, 0), 64)
+    return np.pad(values, (0, step - len(values) % step))
+
+
 class SparseMatrix(NamedTuple):
     """A matrix and its transpose, both in compressed rows."""
 
@@ -27,7 +33,7 @@ class SparseMatrix(NamedTuple):
     @classmethod
     def from_scipy(cls, matrix: sparse.sparray) -> "SparseMatrix":
         def compress(part: sparse.csr_array) -> _Compressed:
-            return part.data.astype(float), part.indices.astype(np.int32), part.indptr.astype(np.int32)
+            return padded(part.data.astype(float)), padded(part.indices.astype(np.int32)), part.indptr.astype(np.int32)
 
         return cls(compress(matrix.tocsr()), compress(matrix.T.tocsr()))
 
@@ -48,10 +54,7 @@ class SparseMatrix(NamedTuple):
 
 
 def _multiply(x: Array, data: Array, indices: Array, indptr: Array, *_: Array) -> Array:
-    shape = (len(indptr) - 1, len(x))
-    if not len(data):
-        return jnp.zeros((shape[0], x.shape[1]), x.dtype)
-    return BCSR((data.astype(x.dtype), indices, indptr), shape=shape) @ x
+    return BCSR((data.astype(x.dtype), indices, indptr), shape=(len(indptr) - 1, len(x))) @ x
 
 
 def _abstract(x: Any, data: Any, indices: Any, indptr: Any, *_: Any) -> Any:

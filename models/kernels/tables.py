@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import gammaln, xlogy
 
 from ...data import Counts
-from .sparse import SparseMatrix
+from .sparse import SparseMatrix, padded
 
 
 class PairTable(NamedTuple):
@@ -68,17 +68,18 @@ class DistinctRows:
         keys = cells.indices.astype(np.int64) * len(values) + value_of_cell
         keys, pair_of_cell = np.unique(keys, return_inverse=True)
         category, value = np.divmod(keys, max(len(values), 1))
+        category, count = padded(category), padded(values[value])  # a count of zero adds nothing
         sign = np.where(cells.indices < self.matrix.shape[1], 1.0, -1.0)
-        row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(keys)))
-        one_hot = (np.ones(len(keys)), category, np.arange(len(keys) + 1))
+        row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(count)))
+        one_hot = (np.ones(len(count)), category, np.arange(len(count) + 1))
         return PairTable(
             self.multiplicity,
             self.log_coefficient,
             self.totals,
             SparseMatrix.from_scipy(self.matrix),
             SparseMatrix.from_scipy(row_pairs),
-            SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(keys), cells.shape[1]))),
-            values[value],
+            SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(count), cells.shape[1]))),
+            count,
         )
 
     @cached_property

@@ -65,7 +65,8 @@ def twins(scratch):
     peer = run(
         "Rscript",
         "-e",
-        f"suppressMessages(library(DirichletMultinomial)); x <- as.matrix(read.csv('{scratch}/twins.csv', row.names=1));"
+        "suppressMessages(library(DirichletMultinomial));"
+        f"x <- as.matrix(read.csv('{scratch}/twins.csv', row.names=1));"
         "for (k in 1:7) { f <- dmn(x, k, seed=1); cat(mixturewt(f)$pi, fitted(f), '\\n') }",
     )
     print(f"Twins, 1 to 7 components: {ours}; dmn {peer}; {peer.seconds / ours.seconds:.1f} times as fast")
@@ -86,9 +87,8 @@ def protein(scratch):
     numbers = np.loadtxt(scratch / "mixture.txt", skiprows=1)
     theirs = dice.from_params(dice.DirichletMixture(9), {"weight": numbers[:, 0], "concentration": numbers[:, 1:]})
     print(f"Protein, 9 components: {ours}; esl-mixdchlet {peer}; {peer.seconds / ours.seconds:.1f} times as fast")
-    print(
-        f"  a column: {json.loads(ours.output)['log_evidence'] / len(counts):.4f}; Easel {theirs.score(counts).mean():.4f}"
-    )
+    per_column = json.loads(ours.output)["log_evidence"] / len(counts)
+    print(f"  a column: {per_column:.4f}; Easel {theirs.score(counts).mean():.4f}")
 
 
 def network(scratch):

@@ -18,6 +18,7 @@ from .errors import InputError
 # What the corner cell calls the first column decides how the table is laid out.
 _CATEGORY_WORDS = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories"
 _ROW_WORDS = r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|index|position|year"
+_TOTAL_WORDS = r"(?:grand |row |column )?(?:totals?|sums?|all):?"
 _SUFFIX = r"[ _.-]?(ids?|names?)?"
 
 
@@ -38,7 +39,7 @@ def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) 
         frame, corner = _parse(text)
         if transpose is None:
             transpose = _is_word(corner, _CATEGORY_WORDS)
-        return Counts(frame.T if transpose else frame)
+        return _without_totals(Counts(frame.T if transpose else frame))
     except (InputError, pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"{path}: {str(error).strip()}") from None
 
@@ -86,14 +87,39 @@ def _parse(text: str) -> tuple[pd.DataFrame, str]:
         na_values=[""],
         low_memory=False,
     ).dropna(how="all")
-    while len(header) and not header[-1]:
-        header.pop()
-    if frame.iloc[:, len(header) :].notna().any(axis=None) or frame.shape[1] < len(header):
-        raise InputError(f"the header has {len(header)} cells, but the rows have {frame.shape[1]}.")
-    frame = frame.iloc[:, : len(header)].set_axis(header, axis=1).reset_index(drop=True)
+    if separator != "," and not frame.select_dtypes(float).empty:
+        _refuse_thousands_points(text.split("\n", header_end)[-1], separator)
+    # A spreadsheet saves every column that was ever touched, with no name and no values.
+    frame = frame.reindex(columns=range(max(len(header), frame.shape[1]))).reset_index(drop=True)
+    names = header + [""] * (frame.shape[1] - len(header))
+    filled_columns = frame.notna().any().to_numpy()
+    if any(is_filled and not name for name, is_filled in zip(names[1:], filled_columns[1:], strict=True)):
+        raise InputError(f"a column has counts but no name in the header on line {header_end}.")
+    frame = frame.set_axis(names, axis=1).loc[:, filled_columns | np.array(names, bool)]
     if not named:
         return frame, ""
     return frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].fillna("").str.strip()), header[0]
+
+
+def _refuse_thousands_points(body: str, separator: str) -> None:
+    """Where a spreadsheet separates cells by semicolons or tabs, 1.200 may mean twelve hundred."""
+    dotted = re.findall(rf'(?:^|{separator})[ "]*(\d+\.[\d.]+)[ "\r]*(?={separator}|$)', body, re.MULTILINE)
+    if dotted and all(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", number) for number in dotted):
+        raise InputError(
+            f"{dotted[0]!r} may hold a thousands separator. Save the table without them, or with commas between cells."
+        )
+
+
+def _without_totals(counts: Counts) -> Counts:
+    """Drop any row or category that is called a total, provided that it is one."""
+    for axis in (0, 1):
+        labels = (counts.rows, counts.categories)[axis]
+        for place in np.flatnonzero(labels.astype(str).str.fullmatch(_TOTAL_WORDS, case=False))[::-1]:
+            lines = counts.matrix.T.tocsr() if axis else counts.matrix
+            if np.allclose(2 * lines[[place]].toarray(), lines.sum(0), rtol=1e-4):
+                kept = np.arange(lines.shape[0]) != place
+                counts = counts[:, kept] if axis else counts[kept]
+    return counts
 
 
 def _is_word(cell: str, words: str) -> bool:

@@ -30,6 +30,9 @@ def read(tmp_path, content, name="table.csv", **options):
         CLEAN.replace("sample", '""').replace(",4", ",4.0"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-8-sig"),
+        CLEAN + "Total,4,4,2\n",
+        "sample,a,b,c,Sum\n007,1,0,2,3\nx,3,4,0,7\nTOTAL,4,4,2,10\n",
+        CLEAN.replace(",", ",,"),
         "My counts,,,\n\n" + CLEAN,
         "Taxa,007,x\na,1,3\nb,0,4\nc,2,0\n",
         "# banner\n#OTU ID\t007\tx\na\t1\t3\nb\t0\t4\nc\t2\t0\n",
@@ -37,6 +40,10 @@ def read(tmp_path, content, name="table.csv", **options):
 )
 def test_every_form_reads_the_same(tmp_path, content):
     pd.testing.assert_frame_equal(read(tmp_path, content).to_frame(), FRAME, check_names=False)
+
+
+def test_a_word_called_total_is_kept(tmp_path):
+    assert read(tmp_path, CLEAN.replace(",c", ",total")).shape == (2, 3)
 
 
 def test_gzip_transposition_and_no_row_names(tmp_path):
@@ -54,6 +61,7 @@ def test_gzip_transposition_and_no_row_names(tmp_path):
         (CLEAN.replace(",4,0", ",4"), "row 'x', category 'c' is missing"),
         (CLEAN.replace(",4,0", ",4,0,9"), "line 3"),
         (CLEAN.replace(",b", ",a"), "names repeat: 'a'"),
+        (CLEAN.replace(",", ";").replace(";4", ";4.200"), "'4.200' may hold a thousands"),
         ("5,2,0\n2,3,1\n", "add a header"),
         ("a,b,c\n", "rows of counts"),
         ("", "rows of counts"),

@@ -24,6 +24,10 @@ CASES = [
     (dice.Mixture(dice.Multinomial(), 2), {"weight": [0.7, 0.3], "mean": U / np.sum(U, 1, keepdims=True)}),
     (dice.DensityNetwork(2), {"bias": B, "loadings": W}),
     (dice.DensityNetwork(1, scatter=True), {"bias": B + 1.5, "loadings": W[:, :1]}),
+    (
+        dice.Mixture(dice.DensityNetwork(1), 2),
+        {"weight": [0.7, 0.3], "bias": [4 * B, -4 * B], "loadings": [0.6 * W[:, :1], W[:, 1:]]},
+    ),
 ]
 COUNTS = np.array([[5, 2, 0, 0], [0, 0, 0, 0], [1, 3, 9, 4], [5, 2, 0, 0], [0, 0, 0, 30], [0.5, 2.25, 0, 1]])
 pytestmark = pytest.mark.parametrize(("model", "params"), CASES, ids=[model.name for model, _ in CASES])

@@ -1,5 +1,6 @@
 """The `dicefactory` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from ..data import InputError
     from . import commands
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
         commands.run(arguments)
         sys.stdout.flush()

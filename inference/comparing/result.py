@@ -124,7 +124,8 @@ class Comparison(Printable):
             if not all(self.marginals[name].reliable for name in doubtful):
                 failed = next(name for name in doubtful if not self.marginals[name].reliable)
                 return f"Undecided: the estimate for {failed} is not reliable; try a higher effort."
-            return f"Undecided: {', '.join(doubtful[:-1])} and {doubtful[-1]} are level within the error of their estimates."
+            level = f"{', '.join(doubtful[:-1])} and {doubtful[-1]}"
+            return f"Undecided: {level} are level within the error of their estimates."
         if not others:
             return f"{best} is the only model tried."
         lead = self._log_joint[best] - self._log_joint[others[0]]

@@ -41,6 +41,7 @@ class Counts:
     categories: pd.Index
     row_metadata: pd.DataFrame
     category_metadata: pd.DataFrame
+    _named: bool
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Counts:
         if isinstance(values, pd.DataFrame):
             rows = values.index if rows is None else rows
             categories = values.columns if categories is None else categories
-        values = _as_table(values)
+        values, named = _as_table(values), categories is not None
         rows = _labels(rows, values.shape[0], "row")
         categories = _labels(categories, values.shape[1], "category")
         if not categories.is_unique:
@@ -63,6 +64,7 @@ class Counts:
         vars(self).update(
             matrix=_checked_matrix(values, rows, categories),
             rows=rows,
+            _named=named,
             categories=categories,
             row_metadata=_metadata(row_metadata, rows),
             category_metadata=_metadata(category_metadata, categories),
@@ -91,11 +93,13 @@ class Counts:
 
     def matched_to(self, categories: pd.Index) -> Counts:
         """This table in the order of `categories`: by name, or by position if either side has no names."""
-        if _is_positional(categories) or _is_positional(self.categories):
+        ours, theirs = self.categories.astype(str), categories.astype(str)
+        # 0, 1, 2, … are positions, unless the other side has the same labels in some order.
+        same_names = self._named and set(ours) == set(theirs)
+        if not same_names and (_is_positional(categories) or _is_positional(self.categories)):
             if len(categories) != self.shape[1]:
                 raise InputError(f"The counts have {self.shape[1]} categories; the fit has {len(categories)}.")
             return self
-        ours, theirs = self.categories.astype(str), categories.astype(str)
         problems = []
         if len(unknown := ours.difference(theirs, sort=False)):
             problems.append(f"{len(unknown)} unknown to the fit ({first_names(unknown)}): drop them or refit")
@@ -131,6 +135,15 @@ class Counts:
 def as_counts(values: CountsLike) -> Counts:
     """Accept `Counts`, an array, a DataFrame or a SciPy sparse matrix."""
     return values if isinstance(values, Counts) else Counts(values)
+
+
+def in_order_of(labels: pd.Index, series: pd.Series) -> pd.Series:
+    """A Series matched to `labels` by its index. One that is merely numbered is taken in order if that fails."""
+    if series.index.equals(labels) or (_is_positional(series.index) and not labels.isin(series.index).all()):
+        return series
+    if not series.index.is_unique or not labels.isin(series.index).all():
+        raise InputError(f"The Series' index must name each {labels.name} once: {first_names(labels)}.")
+    return series.reindex(labels)
 
 
 def _as_table(values: Any) -> np.ndarray | sparse.sparray:
@@ -195,6 +208,8 @@ def _is_positional(labels: pd.Index) -> bool:
 
 
 def _positions(key: Any, labels: pd.Index) -> np.ndarray:
+    if isinstance(key, pd.Series) and key.dtype == bool:
+        key = in_order_of(labels, key)
     if not isinstance(key, slice):
         key = np.atleast_1d(key)
         if key.dtype.kind not in "biu":

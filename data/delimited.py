@@ -6,6 +6,8 @@ import io
 import os
 import re
 import zlib
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
@@ -17,9 +19,11 @@ from .errors import InputError
 
 # What the corner cell calls the first column decides how the table is laid out.
 _CATEGORY_WORDS = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories"
-_ROW_WORDS = r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|index|position|year"
+_ROW_WORDS = (
+    r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|patients?|person|index|position|year"
+)
 _TOTAL_WORDS = r"(?:grand |row |column )?(?:totals?|sums?|all):?"
-_SUFFIX = r"[ _.-]?(ids?|names?)?"
+_SUFFIX = r"[ _.-]?(ids?|names?|number|no)?"
 
 
 def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) -> Counts:
@@ -60,7 +64,7 @@ def read_text(path: Path) -> str:
 
 def _parse(text: str) -> tuple[pd.DataFrame, str]:
     """The table as the file lays it out, and its corner cell."""
-    separator = max("\t;,", key=text[:100_000].count)
+    separator = _separator(text)
     records = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     filled = (record for record in records if any(cell.strip() for cell in record))
     # Titles and comments fill one cell; a header fills more.
@@ -72,9 +76,16 @@ def _parse(text: str) -> tuple[pd.DataFrame, str]:
     header = [cell.strip() for cell in header]
     if len(first) == len(header) + 1 and first[-1].strip():
         header.insert(0, "")  # R leaves out the corner cell
-    named = _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS) or not _is_number(first[0])
-    if _looks_like_counts(header, named):
-        raise InputError(f"line {header_end} holds numbers, not names; add a header line above the counts.")
+    declared = _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS)
+    column = [first[0], *(record[0] for record in islice(filled, 99))]
+    named = declared or sum(map(_is_number, column)) < len(column) / 2
+    if not declared and _looks_like_counts(header[named:]):
+        raise InputError(
+            f"line {header_end} holds numbers, not names. Add a header line above it or, if these are the "
+            "categories' names, a first column headed 'id'."
+        )
+    if not named and _counts_up(column, at_least=5):
+        raise InputError(f"the first column, {header[0]!r}, counts up by one. If it names the rows, head it 'id'.")
 
     frame = pd.read_csv(
         io.StringIO(text, newline=None),
@@ -99,6 +110,16 @@ def _parse(text: str) -> tuple[pd.DataFrame, str]:
     if not named:
         return frame, ""
     return frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].fillna("").str.strip()), header[0]
+
+
+def _separator(text: str) -> str:
+    """The one that cuts the most lines into the same number of cells. Names may hold the others."""
+    lines = [re.sub(r'"[^"]*"', "", line) for line in islice(io.StringIO(text, newline=None), 50)]
+
+    def regularity(separator: str) -> int:
+        return max(Counter(filter(None, (line.count(separator) for line in lines))).values(), default=0)
+
+    return max("\t;,", key=regularity)
 
 
 def _refuse_thousands_points(body: str, separator: str) -> None:
@@ -131,10 +152,11 @@ def _is_number(cell: str) -> bool:
     return cell.strip() in ("", "NA", "NaN", "nan") or pd.notna(pd.to_numeric(cell, errors="coerce"))
 
 
-def _looks_like_counts(header: list[str], named: bool) -> bool:
-    """Whether the first line is data. Faces numbered in order, or under a known corner, are names."""
-    if _is_word(header[0], _ROW_WORDS) or _is_word(header[0], _CATEGORY_WORDS):
-        return False
-    numbers = pd.to_numeric([cell for cell in header[named:] if cell], errors="coerce")
-    counted_up = len(numbers) > 2 and numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1)
-    return bool(np.isfinite(numbers).all() and not counted_up)
+def _looks_like_counts(header: list[str]) -> bool:
+    """Whether the first line is data. A die's faces, numbered in order, are names."""
+    cells = [cell for cell in header if cell]
+    return all(map(_is_number, cells)) and not _counts_up(cells, at_least=4)
+
+
+def _counts_up(cells: list[str], at_least: int) -> bool:
+    return len(cells) >= at_least and bool(np.all(np.diff(pd.to_numeric(cells, errors="coerce")) == 1))

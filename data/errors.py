@@ -1,8 +1,9 @@
 """The error that names a user's mistake."""
 
+import math
 from collections.abc import Iterable
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -19,6 +20,12 @@ def require_integer(name: str, value: object, minimum: int) -> None:
     """Refuse anything but a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_positive(name: str, value: object) -> None:
+    """Refuse anything but a positive, finite number."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:

@@ -29,7 +29,6 @@ _N_DRAWS = 128
 class Peak:
     density: Density
     gaussian: Gaussian
-    log_height: float  # the log joint at the top, with the accurate integral over any latents
     log_mass: float  # Laplace's estimate, for all the peak's copies together
     aligned_share: float  # how much of the Gaussian lies nearer to this copy than to any other
 
@@ -81,7 +80,7 @@ def _peak(density: Density, gaussian: Gaussian, log_height: float) -> Peak:
         volumes = batches.log_copies(density, draws, gaussian.reference)[0]
         share = float(aligned.mean())
         log_copies = logsumexp(volumes[aligned] if share else volumes.min()) - np.log(_N_DRAWS)
-    return Peak(density, gaussian, log_height, float(log_height + gaussian.log_volume + log_copies), share)
+    return Peak(density, gaussian, float(log_height + gaussian.log_volume + log_copies), share)
 
 
 def _aligned(density: Density, points: np.ndarray, gaussian: Gaussian) -> np.ndarray:

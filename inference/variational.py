@@ -15,7 +15,7 @@ from .peaks import Peak
 from .runtime import report
 
 _FULL_RANK_UP_TO = 100
-_WINDOW, _MAX_WINDOWS = 25, 60
+_WINDOW = 25
 #: The rate is halved whenever a window's bound is no better than the last, and the run ends at this one.
 _FIRST_RATE, _LAST_RATE = 0.2, 0.01
 
@@ -26,7 +26,7 @@ class Approximation(NamedTuple):
     bounds: np.ndarray  # the estimate at each step
 
 
-def approximate(peak: Peak, rng: np.random.Generator) -> Approximation:
+def approximate(peak: Peak, rng: np.random.Generator, max_steps: int = 1500) -> Approximation:
     laplace, n_draws = peak.gaussian, batches.n_chains(peak.density)
     full_rank = laplace.size <= _FULL_RANK_UP_TO
     # In Laplace's whitened coordinates, a draw is centre + factor × noise.
@@ -40,7 +40,7 @@ def approximate(peak: Peak, rng: np.random.Generator) -> Approximation:
 
     rate = _FIRST_RATE
     bounds: list[float] = []
-    while rate > _LAST_RATE and len(bounds) < _WINDOW * _MAX_WINDOWS:
+    while rate > _LAST_RATE and len(bounds) < max_steps:
         half = rng.normal(size=(n_draws // 2, laplace.size))
         noise = np.vstack([half, -half])
         values, gradients = peak.log_target(laplace.place(centre + times(noise, factor.T)))

@@ -6,6 +6,7 @@ such as starting points and symmetries, it asks for through the methods here; it
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -100,6 +101,10 @@ class Model(ABC):
     def row_log_prob(self, params: Params, table: Table) -> Array:
         """The log probability of each of the table's rows, with its latents integrated out."""
 
+    def require_independent_rows(self, counts: Counts) -> None:
+        """Refuse to go on unless the parameters apply to any rows, and not only to those fitted."""
+        return
+
     def row_index(self, counts: Counts) -> np.ndarray:
         """For each row of the counts, its position in the prepared table."""
         return np.arange(len(counts))
@@ -148,6 +153,10 @@ class Model(ABC):
     def work(self, counts: Counts) -> float:
         """Roughly the nanoseconds that one gradient takes. Budgets use this, and never the clock."""
         return 50.0 * counts.shape[0] * counts.shape[1]
+
+    def laplace_allowance(self, counts: Counts) -> float:
+        """How far below the truth Laplace's value may lie. Mixtures on Twins need 0.025 nats a parameter."""
+        return 3.0 + 0.05 * sum(math.prod(shape) for shape in self.shapes(counts).values())
 
     # -- Symmetries
 

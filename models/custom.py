@@ -95,9 +95,15 @@ class Custom(Model):
         while True:
             yield {name: rng.uniform(-2, 2, shape) for name, shape in shapes.items()}
 
+    def require_independent_rows(self, counts: Counts) -> None:
+        try:
+            independent = self.shapes(counts[[0, 0]]) == self.shapes(counts[[0, 0, 0]])
+        except (TypeError, ValueError):  # it holds something else of the fitted table's length
+            independent = False
+        if not independent:
+            raise InputError(f"{self.name} has latents or covariates for each row, so it cannot score new rows.")
+
     def row_log_prob(self, params: Params, table: _Concrete) -> Array:
-        if self.shapes(table.counts) != {name: value.shape for name, value in params.items()}:
-            raise InputError(f"{self.name} has latents for each row, so it cannot score other rows.")
         n_rows, rows = len(table.counts), jnp.zeros(len(table.counts))
         for site in self._trace(params, table)[0].values():
             if site["type"] == "sample" and site["is_observed"]:

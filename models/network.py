@@ -24,7 +24,14 @@ from .kernels.latent import Integrand, Rows, Weighted, row_cells, weighted_point
 from .kernels.rules import PriorSamples, Rule, random_rule, working_rule
 from .kernels.special import bounded_exp
 from .kernels.tables import distinct_rows
-from .priors import BIAS_SCALE, WEIGHT_SCALE, require_scale
+from .priors import (
+    BIAS_SCALE,
+    WEIGHT_SCALE,
+    ConcentrationPrior,
+    concentration_distribution,
+    require_scale,
+    widened_concentration,
+)
 from .rows import Family, given
 
 #: Independent estimates behind each reported integral and its error.
@@ -47,6 +54,9 @@ class DensityNetwork(Family):
     n_latents : int
     bias_scale, weight_scale : float, optional
         The standard deviations of the normal priors on b and W. They default to 2 and 1.
+    scatter : bool
+        Draw q ~ Dirichlet(exp(b + Wx)), around the manifold. b then has the Dirichlet's default prior unless
+        `bias_scale` is a number or another `ConcentrationPrior`.
     estimator : PriorSamples or DiagonalImportance, optional
         One of the paper's estimators, in place of the accurate integral.
 
@@ -59,7 +69,7 @@ class DensityNetwork(Family):
     """
 
     n_latents: int
-    bias_scale: float | None = None
+    bias_scale: float | ConcentrationPrior | None = None
     weight_scale: float | None = None
     scatter: bool = False
     estimator: PriorSamples | None = field(default=None, kw_only=True)
@@ -67,7 +77,8 @@ class DensityNetwork(Family):
     def __post_init__(self) -> None:
         require_integer("The number of latents", self.n_latents, 0)
         object.__setattr__(self, "n_latents", int(self.n_latents))
-        require_scale("bias_scale", self.bias_scale)
+        if not (self.scatter and isinstance(self.bias_scale, ConcentrationPrior)):
+            require_scale("bias_scale", self.bias_scale)
         require_scale("weight_scale", self.weight_scale)
         if not isinstance(self.estimator, PriorSamples | None):
             raise InputError("estimator must be PriorSamples(n) or DiagonalImportance(n).")
@@ -94,16 +105,22 @@ class DensityNetwork(Family):
         return Integrand(self.scatter)
 
     @property
-    def _scales(self) -> tuple[float, float]:
-        return self.bias_scale or BIAS_SCALE, self.weight_scale or WEIGHT_SCALE
+    def _bias_prior(self) -> float | ConcentrationPrior:
+        """With scatter, b plays the part of a Dirichlet's log u, and by default takes its prior."""
+        return self.bias_scale or (ConcentrationPrior() if self.scatter else BIAS_SCALE)
+
+    @property
+    def _weight_scale(self) -> float:
+        return self.weight_scale or WEIGHT_SCALE
 
     def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
-        bias_scale, weight_scale = self._scales
-        bias = dist.Normal(0.0, bias_scale).expand([n_categories]).to_event()
-        if self.scatter and self.bias_scale is None:
-            bias = Dirichlet().priors(n_categories)["log_concentration"]
-        loadings = dist.Normal(0.0, weight_scale).expand([n_categories, self.n_latents]).to_event()
-        return {"bias": bias, "loadings": loadings}
+        bias = self._bias_prior
+        return {
+            "bias": concentration_distribution(bias, n_categories)
+            if isinstance(bias, ConcentrationPrior)
+            else dist.Normal(0.0, bias).expand([n_categories]).to_event(),
+            "loadings": dist.Normal(0.0, self._weight_scale).expand([n_categories, self.n_latents]).to_event(),
+        }
 
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
         if self.n_latents > counts.shape[1]:
@@ -243,6 +260,11 @@ class DensityNetwork(Family):
         per_category = (20 + 6 * self._n_nodes(counts)) * (5 if self.scatter else 1)
         return n_rows * (n_categories * (per_category + self.n_latents**2) + 8.0 * self.n_latents**3)
 
+    def laplace_allowance(self, counts: Counts) -> float:
+        # The posterior widens as W grows, so with few rows most of its mass lies at larger W than the mode.
+        n_rows, n_categories = counts.shape
+        return super().laplace_allowance(counts) + self.n_latents * n_categories * min(n_categories / n_rows / 4, 1)
+
     # -- Symmetries
 
     def canonical(self, params: Params) -> Params:
@@ -305,9 +327,11 @@ class DensityNetwork(Family):
         return {"bias": bias, "loadings": loadings}
 
     def describe_priors(self) -> dict[str, str]:
-        bias, loadings = (f"N(0, {scale:.3g}²)" for scale in self._scales)
-        return {"bias": bias, "loadings": loadings}
+        bias = self._bias_prior
+        priors = {"bias": f"exp(b) = αm, {bias}" if isinstance(bias, ConcentrationPrior) else f"N(0, {bias:.3g}²)"}
+        return priors | ({"loadings": f"N(0, {self._weight_scale:.3g}²)"} if self.n_latents else {})
 
     def with_prior_width(self, factor: float) -> "DensityNetwork":
-        bias_scale, weight_scale = self._scales
-        return replace(self, bias_scale=factor * bias_scale, weight_scale=factor * weight_scale)
+        bias = self._bias_prior
+        wider = widened_concentration(bias, factor) if isinstance(bias, ConcentrationPrior) else factor * bias
+        return replace(self, bias_scale=wider, weight_scale=factor * self._weight_scale)

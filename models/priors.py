@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, ClassVar
 
 import jax
@@ -14,6 +13,7 @@ from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
 from ..data import InputError
+from ..data.errors import require_positive
 from .specs import in_words
 
 #: The spread of log mean probabilities across categories.
@@ -37,7 +37,7 @@ class ConcentrationPrior:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            require_scale(name, value)
+            require_positive(name, value)
 
     def __str__(self) -> str:
         return (
@@ -114,6 +114,6 @@ def require_concentration_prior(prior: object) -> None:
 
 
 def require_scale(name: str, value: object) -> None:
-    """Refuse anything but None or a positive, finite number."""
-    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
+    """A scale is positive, or None for the default."""
+    if value is not None:
+        require_positive(name, value)

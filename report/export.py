@@ -10,6 +10,8 @@ import pandas as pd
 from ..data import Counts
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from ..inference.comparing.groups import GroupComparison
     from ..inference.comparing.result import Comparison
     from ..inference.fitting.result import Fit
@@ -42,8 +44,12 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "model": fit.model.name,
         **{name: getattr(fit, name) for name in summary},
         "categories": fit.categories.tolist(),
-        "params": {name: values.values.tolist() for name, values in fit.params.items()},
+        "params": dataset_record(fit.params),
     }
+
+
+def dataset_record(dataset: xr.Dataset) -> dict[str, Any]:
+    return {str(name): values.values.tolist() for name, values in dataset.items()}
 
 
 def comparison_record(comparison: Comparison) -> dict[str, Any]:
@@ -52,7 +58,7 @@ def comparison_record(comparison: Comparison) -> dict[str, Any]:
         "verdict": comparison.verdict,
         "decided": comparison.decided,
         "best": lines[0]["model"],
-        "notes": list(comparison.notes),
+        "notes": comparison.remarks,
         "models": [line | {"priors": comparison.fits[line["model"]].priors} for line in lines],
         "seed": comparison.seed,
         "versions": comparison.versions,

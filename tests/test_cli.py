@@ -27,8 +27,9 @@ def run_json(capsys, *arguments):
 
 
 def test_fit_score_and_predict(table, capsys):
-    fitted = run_json(capsys, "fit", table, "--objective", "evidence", "-o", "fit.nc")
+    fitted = run_json(capsys, "fit", table, "--objective", "evidence", "--errors", "-o", "fit.nc")
     assert fitted["params"]["alpha"] == pytest.approx(4.847, abs=0.01)
+    assert fitted["errors"]["alpha"] == pytest.approx(dice.load("fit.nc").to_frame().loc["alpha", "error"])
     assert run_json(capsys, "score", "fit.nc", table)["total"] == pytest.approx(fitted["log_evidence"])
     predicted = run_json(capsys, "predict", "fit.nc", table, "-o", "q.csv")
     assert predicted["values"][0][0] == pytest.approx(

@@ -1,15 +1,18 @@
 from dataclasses import replace
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
 import pytest
 import truth
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 from test_marginal import one_die
 
 import dicefactory as dice
 from dicefactory.inference.comparing import candidates
-from dicefactory.inference.comparing.checks import assign_folds
+from dicefactory.inference.comparing.checks import assign_folds, row_labels
 
 SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
 CLUSTERS = dice.from_params(
@@ -62,6 +65,12 @@ def test_predictions_are_averaged_by_probability():
     assert_allclose(result.predict(new).iloc[0], softmax(joint) @ means, atol=1e-3)
 
 
+def test_the_verdict_owns_up_to_a_prior():
+    assert dice.compare(dice.example("toy1"), SIMPLE, prior={"Dirichlet": 1e-9}).verdict.startswith(
+        "The data and the prior"
+    )
+
+
 def test_equivalent_models_are_undecided():
     result = dice.compare(dice.example("toy1"), [dice.Multinomial(), dice.DensityNetwork(0)])
     assert not result.decided
@@ -73,6 +82,47 @@ def test_a_failed_estimate_gives_no_confident_ranking(searched):
     failed = replace(searched, marginals=searched.marginals | {name: replace(searched.marginals[name], reliable=False)})
     assert not failed.decided
     assert "not reliable" in failed.verdict
+
+
+def test_more_components_than_rows_still_compete():
+    result = dice.compare(dice.example("toy1"), [dice.Multinomial(), dice.DirichletMixture(7)])
+    assert result.best.model == dice.DirichletMixture(7)
+
+
+def test_a_lost_estimate_leaves_the_verdict_open(searched):
+    lost = replace(searched.marginals["Multinomial"], error=15.0, reliable=False)
+    assert not replace(searched, marginals=searched.marginals | {"Multinomial": lost}).decided
+
+
+def plated(counts):
+    u = numpyro.sample("u", dist.LogNormal(0, 1)) + np.ones(counts.shape[1])
+    with numpyro.plate("rows", len(counts)):
+        numpyro.sample("counts", dist.Multinomial(counts.sum(1), numpyro.sample("q", dist.Dirichlet(u))), obs=counts)
+
+
+def test_a_hierarchical_program_against_quadrature():
+    rng = np.random.default_rng(0)
+    table = rng.multinomial(20, rng.dirichlet([2] * 5, 30))
+    log_u = np.linspace(-8, 8, 801)
+    rows = truth.log_dirichlet_multinomial(table[:, None], (1 + np.exp(log_u))[:, None] * np.ones(5))
+    fit = dice.fit(dice.Custom(plated), table)
+    marginal = dice.marginal_likelihood(fit)
+    assert marginal.reliable
+    assert marginal.log_value == pytest.approx(
+        logsumexp(rows.sum(0) + log_softmax(-(log_u**2) / 2)), abs=3 * marginal.error
+    )
+    with pytest.raises(dice.InputError, match="for each row"):
+        fit.score(table[::-1])
+
+
+def test_labels_follow_their_rows():
+    shuffled, labels = dice.Counts(np.eye(4))[[2, 0, 3, 1]], pd.Series(list("aabb"))
+    for given in (labels, labels.to_dict(), list("baba")):
+        assert row_labels(shuffled, given, "by").tolist() == list("baba")
+
+
+def test_loo_passes_over_empty_rows():
+    assert np.isfinite(dice.compare([[3, 1], [0, 0], [1, 4], [2, 2]], SIMPLE, loo="svi").to_frame()["loo"]).all()
 
 
 def test_second_opinions(counts):

@@ -46,6 +46,19 @@ def test_a_word_called_total_is_kept(tmp_path):
     assert read(tmp_path, CLEAN.replace(",c", ",total")).shape == (2, 3)
 
 
+def test_lineages_do_not_set_the_separator(tmp_path):
+    assert read(tmp_path, "#OTU ID\tS1\tS2\nk;p;c;o;f\t1\t2\nk;p;c;o;g\t3\t4\n").categories[1] == "k;p;c;o;g"
+
+
+def test_numbered_labels_are_matched_by_name():
+    frame = pd.DataFrame([[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+    assert (
+        dice.Counts(frame[[2, 0, 1]]).matched_to(frame.columns).to_frame().to_numpy().tolist()
+        == frame.to_numpy().tolist()
+    )
+    assert dice.Counts(frame.iloc[[2, 0, 1]])[frame[0] == 7].totals.tolist() == [24]
+
+
 def test_gzip_transposition_and_no_row_names(tmp_path):
     assert read(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz").shape == (2, 3)
     assert read(tmp_path, CLEAN, transpose=True).shape == (3, 2)
@@ -62,7 +75,9 @@ def test_gzip_transposition_and_no_row_names(tmp_path):
         (CLEAN.replace(",4,0", ",4,0,9"), "line 3"),
         (CLEAN.replace(",b", ",a"), "names repeat: 'a'"),
         (CLEAN.replace(",", ";").replace(";4", ";4.200"), "'4.200' may hold a thousands"),
-        ("5,2,0\n2,3,1\n", "add a header"),
+        ("a,b,c\n1O,2,3\n4,5,6\n", "row '0', category 'a' is '1O'"),
+        ("animal,a,b\n" + "".join(f"{k},2,3\n" for k in range(7, 13)), "counts up by one"),
+        ("5,2,0\n2,3,1\n", "Add a header"),
         ("a,b,c\n", "rows of counts"),
         ("", "rows of counts"),
     ],

@@ -39,7 +39,7 @@ def build_parser() -> ArgumentParser:
     compare.add_argument(
         "--by",
         metavar="LABELS",
-        help="ask whether these groups of rows differ: a file with each row's label on a line of its own",
+        help="ask whether these groups of rows differ: a file with a label a line, or an example's metadata column",
     )
     compare.add_argument("--folds", type=int, metavar="K", help="add K-fold held-out scores")
     compare.add_argument("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
@@ -52,6 +52,7 @@ def build_parser() -> ArgumentParser:
     fit = command("fit", "fit one model's hyperparameters")
     fit.add_argument("-m", "--model", default="dirichlet", help=f"{_MODEL} (default: dirichlet)")
     fit.add_argument("--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors")
+    fit.add_argument("--errors", action="store_true", help="list every hyperparameter with its standard error")
     fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as netCDF")
 
     for name, summary in (

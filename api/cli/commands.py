@@ -24,6 +24,8 @@ type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]]]
 def run(arguments: Namespace) -> None:
     _check_output(arguments)
     name = arguments.table.removeprefix("example:")
+    if name != arguments.table and arguments.transpose is not None:
+        raise InputError("The examples are the right way round already; leave out --transpose.")
     counts = example(name) if name != arguments.table else read_counts(name, transpose=arguments.transpose)
     print(f"Read {counts!r}\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
     with _progress_bar():
@@ -67,7 +69,12 @@ def _fit(arguments: Namespace, counts: Counts) -> Outcome:
     result = fit(parse_model(arguments.model), counts, arguments.objective, arguments.seed, effort=arguments.effort)
     if arguments.output:
         result.save(arguments.output)
-    return result.__repr__, lambda: export.fit_record(result)
+    if not arguments.errors:
+        return result.__repr__, lambda: export.fit_record(result)
+    return (
+        lambda: f"{result!r}\n\n{table_text(result.to_frame(), '.4g')}",
+        lambda: export.fit_record(result) | {"errors": export.dataset_record(result.errors)},
+    )
 
 
 def _rows(arguments: Namespace, counts: Counts) -> Outcome:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ...data import Counts
 from ...models import DensityNetwork, Dirichlet, DirichletMixture, Model, Multinomial
 from ...models.kernels.tables import distinct_rows
-from ..integrating.marginal import Integrator, laplace_allowance
+from ..integrating.marginal import Integrator
 from ..runtime import in_parallel
 
 #: Large sizes are tried in larger strides; the gaps beside the best are filled in afterwards.
@@ -22,6 +22,7 @@ class Ladder:
     """One family, and the sizes tried so far."""
 
     label: str
+    counts: Counts
     make: Callable[[int], Model]
     #: The largest size that the table could use at all, and the parameters that each step adds.
     natural_limit: int
@@ -57,7 +58,7 @@ class Ladder:
         return self._gap_beside(best) if behind < hidden and not (self.cut_short and behind > 0) else None
 
     def _allowance(self, size: int) -> float:
-        return laplace_allowance(size * self.parameters_per_step)
+        return self.make(size).laplace_allowance(self.counts)
 
     def _may_improve(self) -> bool:
         """A small family gets a second try after a step that loses no more than Laplace's error could."""
@@ -89,11 +90,12 @@ def default_ladders(counts: Counts) -> list[Ladder]:
     return [
         Ladder(
             "Dirichlet mixtures",
+            counts,
             lambda size: DirichletMixture(size) if size > 1 else Dirichlet(),
             n_rows,
             n_categories + 1,
         ),
-        Ladder("Density networks", DensityNetwork, min(n_rows, n_categories) - 1, n_categories),
+        Ladder("Density networks", counts, DensityNetwork, min(n_rows, n_categories) - 1, n_categories),
     ]
 
 

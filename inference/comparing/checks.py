@@ -8,28 +8,26 @@ import numpy as np
 import pandas as pd
 
 from ...data import Counts, InputError
+from ...data.counts import in_order_of
 from ...data.errors import require_integer
 from ...models import Model
 from ..fitting.fit import fit
 from ..integrating.marginal import Integrator
 from ..runtime import report
-from .ranking import weigh
+from .ranking import in_doubt, weigh
 
 #: How much narrower and wider the other priors are.
-PRIOR_WIDTHS = {"narrow_prior": 0.5, "wide_prior": 2.0}
+_PRIOR_WIDTHS = {"narrow_prior": 0.5, "wide_prior": 2.0}
 
 
 def row_labels(counts: Counts, labels: Any, option: str) -> pd.Series:
-    """One label for each row, from a column of the metadata, a Series indexed by row name, or a sequence."""
+    """One label for each row, from a column of the metadata, a Series or dict by row name, or a sequence."""
     if isinstance(labels, str):
         if labels not in counts.row_metadata:
             raise InputError(f"{option}={labels!r} is not a column of the rows' metadata: {list(counts.row_metadata)}.")
         labels = counts.row_metadata[labels]
-    both_named = isinstance(labels, pd.Series) and not any(
-        isinstance(i, pd.RangeIndex) for i in (labels.index, counts.rows)
-    )
-    if both_named and not labels.index.equals(counts.rows):
-        labels = labels.reindex(counts.rows)
+    if isinstance(labels, Mapping | pd.Series):
+        labels = in_order_of(counts.rows, pd.Series(labels))
     if len(labels) != len(counts):
         raise InputError(f"{option} has {len(labels)} labels for {len(counts)} rows.")
     series = pd.Series(list(labels), index=counts.rows)
@@ -62,6 +60,8 @@ def held_out(counts: Counts, models: Mapping[str, Model], fold: np.ndarray, seed
     for k in range(fold.max() + 1):
         report("Cross-validating", k, fold.max() + 1)
         train, test = counts[fold != k], counts[fold == k]
+        if not train.matrix.nnz:
+            raise InputError("One fold holds every nonzero count, which leaves nothing to train on.")
         for column, model in enumerate(models.values()):
             scores[fold == k, column] = fit(model, train, seed=seed, effort=effort).score(test)
     return pd.DataFrame(scores, index=counts.rows, columns=list(models))
@@ -78,6 +78,7 @@ def leave_one_out(
 
     scores, checks = {}, {}
     for name, model in models.items():
+        model.require_independent_rows(integrator.counts)
         tree = sample_peaks(integrator.peaks(model), method, 4, Settings(300, 500, 0.9), integrator.seed)
         if "log_likelihood" not in tree:
             raise InputError(tree["posterior"].attrs["groups_left_out"])
@@ -89,7 +90,7 @@ def leave_one_out(
             "loo_bad_rows": int((result.pareto_k > 0.7).sum()),
             "loo_converged": bool(tree.attrs["converged"]),
         }
-    return pd.DataFrame(scores, index=integrator.counts.rows), pd.DataFrame.from_dict(checks, orient="index")
+    return pd.DataFrame(scores), pd.DataFrame.from_dict(checks, orient="index")
 
 
 def summed(scores: pd.DataFrame, name: str, groups: np.ndarray | None = None) -> pd.DataFrame:
@@ -105,12 +106,20 @@ def under_other_priors(
     models: Mapping[str, Model],
     log_prior: Mapping[str, float],
     method: str,
-    effort: float,
-) -> pd.DataFrame:
-    """Each model's log marginal likelihood under narrower and under wider priors."""
-    columns = {}
-    for column, width in PRIOR_WIDTHS.items():
+    best: str,
+    *,
+    searched: bool,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Each model's log marginal likelihood under narrower and wider priors, and what becomes of `best`."""
+    columns, findings, effort = {}, [], integrator.search_effort
+    for column, width in _PRIOR_WIDTHS.items():
         changed = {name: model.with_prior_width(width) for name, model in models.items()}
-        marginals = weigh(Integrator(integrator.counts, integrator.seed, effort), changed, log_prior, method, effort)
+        own = Integrator(integrator.counts, integrator.seed, effort)
+        marginals = weigh(own, changed, log_prior, method, effort, searched=searched)
         columns[column] = {name: marginal.log_value for name, marginal in marginals.items()}
-    return pd.DataFrame(columns)
+        winner = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
+        if doubtful := in_doubt(marginals, log_prior):
+            findings.append(f"Under priors {width:g} times as wide, the lead is undecided: {', '.join(doubtful)}.")
+        elif winner != best:
+            findings.append(f"Under priors {width:g} times as wide, {winner} wins.")
+    return pd.DataFrame(columns), findings or ["The winner survives priors half and twice as wide."]

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ...data import Counts, CountsLike, InputError
-from ...data.errors import first_names, require_choice
+from ...data.errors import first_names, require_choice, require_positive
 from ...models import Model, Multinomial
-from ...models.priors import require_scale
 from ..fitting.fit import checked_counts, checked_model
 from ..integrating.marginal import METHODS, Integrator
 from . import checks
@@ -75,7 +74,7 @@ def compare(
     """
     table = checked_counts(counts, seed)
     require_choice("method", method, METHODS)
-    require_scale("effort", effort)
+    require_positive("effort", effort)
     if not isinstance(loo, bool):
         require_choice("loo", loo, ("nuts", "svi"))
     if groups is not None and folds is None:
@@ -120,7 +119,7 @@ def _compare(
     if models is None:
         models = _named(grow(integrator, ladders))
     log_prior = _log_prior(models, prior, strict=not ladders)
-    marginals = weigh(integrator, models, log_prior, method, effort)
+    marginals = weigh(integrator, models, log_prior, method, effort, searched=bool(ladders))
 
     columns = [pd.DataFrame(index=list(models))]
     if fold is not None:
@@ -128,10 +127,14 @@ def _compare(
     if loo:
         scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if loo is True else loo)
         columns += [checks.summed(scores, "loo"), diagnostics]
-    if sensitivity:
-        columns.append(checks.under_other_priors(integrator, models, log_prior, method, effort))
     best = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
     notes = [note for ladder in ladders if (note := _edge_note(ladder, models[best]))]
+    if sensitivity:
+        values, findings = checks.under_other_priors(
+            integrator, models, log_prior, method, best, searched=bool(ladders)
+        )
+        columns.append(values)
+        notes += findings
     return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
 
 

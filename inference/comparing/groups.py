@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ...data import CountsLike
-from ..text import Printable, table_text
+from ...data import CountsLike, InputError
+from ..fitting.result import Fit
+from ..integrating.result import MarginalLikelihood
+from ..text import Printable, plain, table_text
 from .result import Comparison
 
 
@@ -37,23 +39,31 @@ class GroupComparison(Printable):
 
     @property
     def error(self) -> float:
-        """The Monte Carlo standard error of `log_bayes_factor`."""
+        """The Monte Carlo standard error of `log_bayes_factor`; NaN for methods that have none."""
+        if any(np.isnan(marginal.error) for marginal in self._winners):
+            return np.nan
         frames = [comparison.to_frame() for comparison in self._all]
         return float(np.sqrt(sum(((frame["probability"] * frame["error"]) ** 2).sum() for frame in frames)))
 
     @property
-    def best(self) -> dict[Hashable, object]:
+    def _winners(self) -> list[MarginalLikelihood]:
+        return [next(iter(comparison.marginals.values())) for comparison in self._all]
+
+    @property
+    def best(self) -> dict[Hashable, Fit]:
         """The fit of each group's most probable model."""
         return {label: group.best for label, group in self.groups.items()}
 
     @property
     def decided(self) -> bool:
-        reliable = all(next(iter(comparison.marginals.values())).reliable for comparison in self._all)
-        return reliable and abs(self.log_bayes_factor) > max(3 * self.error, 1)
+        reliable = all(marginal.reliable for marginal in self._winners)
+        return reliable and abs(self.log_bayes_factor) > float(np.fmax(3 * self.error, 1))
 
     @property
     def verdict(self) -> str:
-        size = f"{abs(self.log_bayes_factor):,.1f} ± {self.error:.1f} nats"
+        method = self._winners[0].method
+        precision = f"± {self.error:.1f} nats" if method.startswith("annealing") else f"nats (by {method})"
+        size = f"{abs(self.log_bayes_factor):,.1f} {precision}"
         if not self.decided:
             return f"Undecided: separate and pooled models are {size} apart, which settles nothing."
         if self.log_bayes_factor > 0:
@@ -66,7 +76,11 @@ class GroupComparison(Printable):
         `prior` weighs the groups before the row is seen; by default they count by their sizes.
         """
         scores = pd.DataFrame({label: group.score(new) for label, group in self.groups.items()})
-        weights = [len(group.counts) if prior is None else prior[label] for label, group in self.groups.items()]
+        weights = [
+            len(group.counts) if prior is None else prior.get(label, np.nan) for label, group in self.groups.items()
+        ]
+        if not (np.min(weights) >= 0 and 0 < np.sum(weights) < np.inf):
+            raise InputError(f"prior needs a weight, zero or more, for each of {list(self.groups)}.")
         with np.errstate(divide="ignore"):
             odds = scores.to_numpy() + np.log(weights)
         return pd.DataFrame(softmax(odds, axis=1), scores.index, scores.columns.rename("group"))
@@ -86,4 +100,10 @@ class GroupComparison(Printable):
 
     def __repr__(self) -> str:
         formats = {"rows": ",", "probability": ".3f", "log_marginal_likelihood": ",.1f"}
-        return f"{table_text(self.to_frame(), formats)}\n\n{fill(self.verdict, 110)}"
+        frame = self.to_frame()
+        remarks = [
+            f"{label}: {remark}" for label, each in zip(frame.index, self._all, strict=True) for remark in each.remarks
+        ]
+        return "\n".join(
+            [table_text(frame, formats), "", *(fill(plain(line), 110) for line in [self.verdict, *remarks])]
+        )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...models import Model
-from ..integrating.marginal import Integrator, laplace_allowance
+from ..integrating.marginal import Integrator
 from ..integrating.result import MarginalLikelihood
 from ..runtime import in_parallel
 
@@ -13,6 +13,7 @@ type Marginals = dict[str, MarginalLikelihood]
 
 #: A model this many nats behind has a probability under 1%.
 _OUT_OF_CONTENTION = 5.0
+_LOST = 3.0
 #: Efforts of the successive rounds; a round is run only while the lead is in doubt.
 _ROUNDS = (1 / 16, 1 / 4, 1.0)
 
@@ -23,15 +24,22 @@ def weigh(
     log_prior: Mapping[str, float],
     method: str,
     effort: float,
+    *,
+    searched: bool,
 ) -> Marginals:
-    """Each model's marginal likelihood. "auto" keeps Laplace's value for those that cannot win."""
+    """Each model's marginal likelihood. "auto" keeps Laplace's value for those that cannot win.
+
+    If the models were `searched`, the smaller mixtures that matter are among them already.
+    """
     in_parallel(integrator.fit, [model for model in models.values() if model.n_components == 1])
     for model in sorted(models.values(), key=lambda model: model.n_components):
         integrator.fit(model)
     if method != "auto":
         return {name: integrator.estimate(model, method, effort) for name, model in models.items()}
 
-    marginals = {name: integrator.estimate(model, "laplace", fit_smaller=False) for name, model in models.items()}
+    marginals = {
+        name: integrator.estimate(model, "laplace", fit_smaller=not searched) for name, model in models.items()
+    }
 
     def score(name: str) -> float:
         return marginals[name].log_value + log_prior[name]
@@ -41,7 +49,7 @@ def weigh(
         if not models[name].symmetries_known:
             return np.inf
         peak = integrator.peaks(models[name])[0]
-        return score(name) + laplace_allowance(peak.gaussian.size) * (
+        return score(name) + models[name].laplace_allowance(integrator.counts) * (
             1 if marginals[name].reliable and peak.separated else 2
         )
 
@@ -62,11 +70,14 @@ def weigh(
 def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
     """The leader and the models that its lead over is not established; empty if there are none."""
     scores = {name: marginal.log_value + log_prior[name] for name, marginal in marginals.items()}
-    leader, *others = sorted(scores, key=scores.__getitem__, reverse=True)
+    leader, *others = sorted(
+        (name for name in scores if log_prior[name] > -np.inf), key=scores.__getitem__, reverse=True
+    )
 
     def margin(name: str) -> float:
         error = np.nan_to_num(marginals[name].error, posinf=np.inf)
-        return 3 * error + (0 if marginals[name].reliable else _OUT_OF_CONTENTION)
+        # Chains that disagree this much have not found the posterior, and may be short by any amount.
+        return np.inf if error > _LOST else 3 * error + (0 if marginals[name].reliable else _OUT_OF_CONTENTION)
 
     rivals = [name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

@@ -16,7 +16,6 @@ from ..fitting.rows import Average
 from ..integrating.result import MarginalLikelihood
 from ..labels import versions
 from ..text import Printable, plain, table_text
-from .checks import PRIOR_WIDTHS
 from .ranking import in_doubt
 
 _TITLES = {
@@ -46,7 +45,7 @@ class Comparison(Printable):
     log_prior : mapping of name to float
         The models' prior probabilities, normalised, as logarithms.
     notes : tuple of str
-        Where the search stopped early, and what the optional checks found.
+        Where the search stopped early, and what other priors would change.
     """
 
     counts: Counts
@@ -119,7 +118,7 @@ class Comparison(Printable):
     @property
     def verdict(self) -> str:
         """One plain sentence."""
-        best, *others = self.marginals
+        best, *others = (name for name in self.marginals if self.log_prior[name] > -np.inf)
         if doubtful := in_doubt(dict(self.marginals), self.log_prior):
             if not all(self.marginals[name].reliable for name in doubtful):
                 failed = next(name for name in doubtful if not self.marginals[name].reliable)
@@ -127,14 +126,15 @@ class Comparison(Printable):
             level = f"{', '.join(doubtful[:-1])} and {doubtful[-1]}"
             return f"Undecided: {level} are level within the error of their estimates."
         if not others:
-            return f"{best} is the only model tried."
+            return f"{best} is the only candidate."
         lead = self._log_joint[best] - self._log_joint[others[0]]
         strength = "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
         method = self.marginals[best].method
         caveat = "" if method.startswith("annealing") else f", as far as {method} can tell"
         empty = sum(share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty"))
         aside = ", which leaves a component empty" if empty > 0.9 else ""
-        return f"The data {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
+        judges = "The data" if self.log_prior[best] == self.log_prior[others[0]] else "The data and the prior"
+        return f"{judges} {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
 
     @property
     def _average(self) -> Average:
@@ -153,8 +153,10 @@ class Comparison(Printable):
         """Each row's posterior mean probabilities, averaged over the models and their optima."""
         return self._average.predict(new)
 
-    def _second_opinions(self) -> list[str]:
-        best, opinions = next(iter(self.marginals)), []
+    @property
+    def remarks(self) -> list[str]:
+        """The `notes`, and what held-out scores and LOO make of the winner."""
+        best, opinions = next(iter(self.marginals)), list(self.notes)
         for column, title in (("held_out", "Held-out scores"), ("loo", "LOO scores")):
             if column in self._checks:
                 winner = self._checks[column].idxmax()
@@ -167,15 +169,6 @@ class Comparison(Printable):
                     if winner == best
                     else f"{title} prefer {winner}, by {gap:,.1f} ± {error:.1f} nats."
                 )
-        if "wide_prior" in self._checks:
-            winners = {
-                width: (self._checks[column] + pd.Series(self.log_prior)).idxmax()
-                for column, width in PRIOR_WIDTHS.items()
-            }
-            changes = [
-                f"Under priors {width:g} times as wide, {name} wins." for width, name in winners.items() if name != best
-            ]
-            opinions += changes or ["The winner survives priors half and twice as wide."]
         return opinions
 
     def __repr__(self) -> str:
@@ -187,7 +180,7 @@ class Comparison(Printable):
             frame["converged"], "", ", fit not converged"
         )
         shown["method"] = frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True) + flags
-        sentences = [self.verdict, *self.notes, *self._second_opinions()]
+        sentences = [self.verdict, *self.remarks]
         return "\n".join(
             [table_text(shown, dict(_TITLES.values())), "", *(fill(plain(line), 110) for line in sentences)]
         )

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ...data import Counts, CountsLike, InputError, as_counts
-from ...data.errors import require_choice, require_integer
+from ...data.errors import require_choice, require_integer, require_positive
 from ...models import Model, Params
-from ...models.priors import require_scale
 from ..density import Density
 from ..runtime import report
 from .climb import Optimum
@@ -41,7 +40,7 @@ def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0,
     True
     """
     require_choice("objective", objective, ("map", "evidence"))
-    require_scale("effort", effort)
+    require_positive("effort", effort)
     return fit_density(Density(checked_model(model), checked_counts(counts, seed), objective), seed, effort)
 
 

@@ -99,6 +99,15 @@ class Fit(Printable):
         errors = standard_errors(Density(self.model, self.fitted_counts(), self.objective), self.sites)
         return {name: _frozen(value) for name, value in errors.items()}
 
+    def to_frame(self) -> pd.DataFrame:
+        """Every number in `params` that has a standard error, beside it."""
+        params, lines = self.params, {}
+        for name, errors in self.errors.items():
+            for place in np.ndindex(errors.shape):
+                labels = ", ".join(str(errors[dim].values[k]) for dim, k in zip(errors.dims, place, strict=True))
+                lines[f"{name}[{labels}]" if place else name] = params[name].values[place], errors.values[place]
+        return pd.DataFrame(list(lines.values()), pd.Index(lines, name="parameter"), ["value", "error"], dtype=float)
+
     def fitted_counts(self) -> Counts:
         """`counts`, or an error that says why there are none."""
         if self.counts is None:
@@ -192,7 +201,7 @@ class Fit(Printable):
             shown = {
                 name: value
                 for name, value in self._described.items()
-                if "category" not in self.model.dims.get(name, ())
+                if value.size and "category" not in self.model.dims.get(name, ())
             }
             lines += [f"  {name}: {np.array2string(value, precision=3, threshold=24)}" for name, value in shown.items()]
         return "\n".join(lines + [f"Note: {remark}." for remark in self.remarks])

@@ -30,6 +30,7 @@ class RowIntegrals:
     """The accurate integrals over the latents of one table's rows, for any parameters of one model."""
 
     def __init__(self, model: Model, counts: Counts) -> None:
+        model.require_independent_rows(counts)
         self.model, self.index = model, model.row_index(counts)
         self.tables = list(model.refinements(counts))
 

@@ -59,8 +59,9 @@ def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -
 def annealed_from_peak(
     peak: Peak, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> Mass:
-    chains = anneal(routes.from_peak(peak), rng, tolerance, budget)
-    points = peak.gaussian.place(chains.positions)
+    gaussian = routes.starting_gaussian(peak)
+    chains = anneal(routes.from_peak(peak, gaussian), rng, tolerance, budget)
+    points = gaussian.place(chains.positions)
     log_shares = np.where(belongs(peak, peaks, points), log_occupied(peak.density, points), -np.inf)
     log_weights = chains.log_weights + log_shares
     whole, error = log_mean(chains.log_weights), mean_error(chains.log_weights)

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ...data import Counts, InputError
-from ...data.errors import require_choice, require_integer
+from ...data.errors import require_choice, require_integer, require_positive
 from ...models import Model
-from ...models.priors import require_scale
 from ..density import Density
 from ..fitting.climb import climb
 from ..fitting.fit import fit_density
@@ -62,15 +61,10 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
         raise InputError("marginal_likelihood takes the result of fit(model, counts).")
     require_choice("method", method, METHODS)
     require_integer("seed", seed, 0)
-    require_scale("effort", effort)
+    require_positive("effort", effort)
     integrator = Integrator(fit.fitted_counts(), seed)
     integrator.fits[fit.model] = fit
     return integrator.estimate(fit.model, method, effort)
-
-
-def laplace_allowance(n_parameters: int) -> float:
-    """How far below the truth Laplace's value may lie. Twins with four components needs 0.02 a parameter."""
-    return 3.0 + 0.05 * n_parameters
 
 
 class Integrator:
@@ -120,7 +114,7 @@ class Integrator:
             ways = _log_ways_to_leave_empty(model.n_components, smaller.n_components, len(self.counts))
             rough = self.occupied_laplace(smaller) + ways
             top = max(top, rough)
-            matters = rough + laplace_allowance(self.peaks(smaller)[0].gaussian.size) > top - _NEGLIGIBLE
+            matters = rough + smaller.laplace_allowance(self.counts) > top - _NEGLIGIBLE
             if matters:
                 parts += [
                     Part(
@@ -172,6 +166,8 @@ class Integrator:
             return False
         peak = self.peaks(model)[0]
         cost = routes.prior_route_cost(peak.density, self.fit(model).log_evidence - peak.log_mass)
+        if not (model.symmetries_known or (self.fit(model).converged and peak.gaussian.definite)):
+            return True  # a funnel's density has no top, so there is no peak to start from
         trusted = peak.separated and model.symmetries_known
         return cost < max(effort, 1) * _BUDGET / (32 if trusted else 4)
 

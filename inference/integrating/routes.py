@@ -4,7 +4,9 @@ import numpy as np
 
 from .. import batches
 from ..density import Density
+from ..gaussian import Gaussian
 from ..peaks import Peak
+from ..variational import approximate, weighted_draws
 from .annealing import Path, State
 
 #: Nanoseconds that Python adds to each batch, and NumPy to each number in it.
@@ -35,9 +37,20 @@ def from_prior(density: Density) -> Path:
     )
 
 
-def from_peak(peak: Peak) -> Path:
+def starting_gaussian(peak: Peak) -> Gaussian:
+    """Laplace's Gaussian or, if the peak's mass lies far from its top, one moved there by variational steps."""
+    rng = np.random.default_rng(0)
+    log_ratios = weighted_draws(peak, peak.gaussian, 16, rng)[1]
+    if np.isfinite(log_ratios).all() and log_ratios.std() < 2.5:
+        return peak.gaussian
+    moved = approximate(peak, rng, max_steps=60).gaussian
+    better = np.median(weighted_draws(peak, moved, 16, rng)[1]) > np.median(log_ratios)
+    return moved if better else peak.gaussian
+
+
+def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
     """This costs only as much as the peak differs from a Gaussian, however far it lies from the prior."""
-    gaussian, shape = peak.gaussian, (batches.n_chains(peak.density), peak.gaussian.size)
+    shape = (batches.n_chains(peak.density), gaussian.size)
 
     def evaluate(z: np.ndarray) -> State:
         values, gradients = peak.log_target(gaussian.place(z))

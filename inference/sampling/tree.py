@@ -84,7 +84,10 @@ def build_tree(
     try:
         rows = by_chain(_row_log_probs, points)[..., model.row_index(counts)]
         rows += _integration_gap(density, points[0], rows[0])
-        groups["log_likelihood"] = xr.Dataset({"counts": ((*_SAMPLE, "row"), rows)}, coords | {"row": row_names})
+        # An empty row has probability one in every draw, and PSIS cannot smooth a constant.
+        filled = counts.totals > 0
+        pointwise = {"counts": ((*_SAMPLE, "row"), rows if filled.all() else rows[..., filled])}
+        groups["log_likelihood"] = xr.Dataset(pointwise, coords | {"row": row_names[filled]})
 
         kept = slice(0, None, -(-points[..., 0].size * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
         shape = points[:, kept].shape[:2]

@@ -19,7 +19,7 @@ from .fitting.search import distinct
 from .gaussian import Gaussian, gaussian_at
 
 #: Optima this many nats below the best are not worth a Hessian.
-_REACH = 8.0
+_REACH = 10.0
 #: Optima within this many standard deviations share a peak; chains cross between them with ease.
 _SAME_PEAK = 4.0
 _N_DRAWS = 128

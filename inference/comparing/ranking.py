@@ -76,8 +76,10 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
 
     def margin(name: str) -> float:
         error = np.nan_to_num(marginals[name].error, posinf=np.inf)
-        # Chains that disagree this much have not found the posterior, and may be short by any amount.
-        return np.inf if error > _LOST else 3 * error + (0 if marginals[name].reliable else _OUT_OF_CONTENTION)
+        if not marginals[name].reliable:
+            # Chains that disagree this much have not found the posterior, and may be short by any amount.
+            return np.inf if error > _LOST else 3 * error + _OUT_OF_CONTENTION
+        return 3 * error
 
     rivals = [name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

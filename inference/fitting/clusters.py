@@ -1,5 +1,6 @@
 """The search for a mixture's optima: annealed EM from fresh starts, and moves that merge and split."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -51,13 +52,13 @@ class ClusterSearch:
             self._keep(in_parallel(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True)))
             if self.leaders[0].value > best + AGREEMENT:
                 last_gain = len(self.values)
-        near = [state for state in self.leaders if state.value > self.leaders[0].value - 8]
-        return [self._point(state) for state in near[: 3 if width > 2 else 2]]
+        near = [state for state in self.leaders if state.value > self.leaders[0].value - 10]
+        return [self._point(state) for state in near[: 2 + math.ceil(effort) if width > 2 else 2]]
 
     def _settled(self, runs_since_gain: int, effort: float) -> bool:
         """Stop once a better optimum, were it as easy to reach as the best, would probably have turned up."""
         agreeing = np.mean(np.array(self.values) > self.leaders[0].value - AGREEMENT - 10 * self.tolerance)
-        return bool(runs_since_gain >= effort * np.clip(8 / agreeing, 8, 64))
+        return bool(runs_since_gain >= effort * np.clip(8 / agreeing, 24, 64))
 
     def _keep(self, states: list[Clustering]) -> None:
         self.values += [float(state.value) for state in states]
@@ -97,7 +98,9 @@ class ClusterSearch:
             tiny = self._tiny(leading)
             shares = np.where(tiny | (leading[:, tiny] > 0.5).any(1, keepdims=True), leading, shares) + 1e-12
         stack = {name: np.stack([value] * self.size) for name, value in self.pooled.items()}
-        return self._em(stack, shares / shares.sum(1, keepdims=True), rng, 50 if self.density.work < 1e6 else 25)
+        # Slow cooling finds the best optimum, and quick cooling its rivals, which marginal likelihoods need too.
+        cooling_steps = int(rng.choice([12, 50, 50])) if self.density.work < 1e6 else 25
+        return self._em(stack, shares / shares.sum(1, keepdims=True), rng, cooling_steps)
 
     def _moved(self, rng: np.random.Generator) -> Clustering:
         """Dissolve one component of a leading optimum, and make a new one in its place."""

@@ -15,7 +15,7 @@ from .tables import DistinctRows
 
 #: Numbers in a block's largest array: about what a core's cache holds.
 BLOCK_SIZE = 2**18
-_MOST_RULES = 128
+_MOST_RULES = 512
 
 
 class NetworkTable(NamedTuple):

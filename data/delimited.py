@@ -1,16 +1,12 @@
 """Read a table of counts from CSV or TSV."""
 
 import csv
-import gzip
 import io
-import os
 import re
-import zlib
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -26,19 +22,8 @@ _TOTAL_WORDS = r"(?:grand |row |column )?(?:totals?|sums?|all):?"
 _SUFFIX = r"[ _.-]?(ids?|names?|number|no)?"
 
 
-def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) -> Counts:
-    """Read a comma-, tab- or semicolon-separated table with a header line, gzipped or not.
-
-    The first column holds the row names if it holds text, or if its header is blank or a word such as
-    ``sample`` or ``id``. A header such as ``Taxa`` or ``OTU ID`` says that the file's lines are categories.
-
-    Parameters
-    ----------
-    path : path
-    transpose : bool, optional
-        Whether the file's lines are categories. By default the corner cell decides.
-    """
-    text = read_text(Path(path))
+def read_delimited(path: Path, text: str, transpose: bool | None) -> Counts:
+    """If `transpose` is None, the corner cell says whether the lines are categories."""
     try:
         frame, corner = _parse(text)
         if transpose is None:
@@ -46,20 +31,6 @@ def read_counts(path: str | os.PathLike[str], *, transpose: bool | None = None) 
         return _without_totals(Counts(frame.T if transpose else frame))
     except (InputError, pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"{path}: {str(error).strip()}") from None
-
-
-def read_text(path: Path) -> str:
-    """A file's text, unzipped if its name ends in .gz."""
-    raw = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        try:
-            raw = gzip.decompress(raw)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is not a whole gzip file: {error}") from None
-    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
-        raise InputError(f"{path} is not text; save it as CSV or TSV.")
-    return str(match)
 
 
 def _parse(text: str) -> tuple[pd.DataFrame, str]:

@@ -15,17 +15,6 @@ def protein(shared_data):
     return [dice.read_counts(shared_data / "protein" / f"{split}.csv.gz") for split in ("train", "test")]
 
 
-def published_prior(path):
-    if path.suffix == ".mixdchlet":
-        numbers = np.loadtxt(path, skiprows=1)
-        return numbers[:, 0], numbers[:, 1:]
-    lines = [line.partition("=") for line in path.read_text().splitlines()]
-    weights, alphas = (
-        [value.split() for key, _, value in lines if key.strip() == name] for name in ("Mixture", "Alpha")
-    )
-    return np.array(weights, float)[:, 0], np.array(alphas, float)[:, 1:]
-
-
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -35,8 +24,7 @@ def published_prior(path):
     ],
 )
 def test_published_priors(shared_data, protein, name, expected):
-    weight, concentration = published_prior(shared_data / "protein" / "priors" / name)
-    prior = dice.from_params(dice.DirichletMixture(len(weight)), {"weight": weight, "concentration": concentration})
+    prior = dice.load(shared_data / "protein" / "priors" / name)
     assert [prior.score(table).mean() for table in protein] == pytest.approx(expected, abs=1e-4)
 
 
@@ -58,3 +46,11 @@ def test_word_bigrams(shared_data):
 @pytest.mark.parametrize(("name", "shape"), [("twins.csv", (278, 130)), ("bci.csv", (50, 225))])
 def test_real_tables_read(shared_data, name, shape):
     assert dice.read_counts(shared_data / "tables" / name).shape == shape
+
+
+def test_real_alignments(shared_data):
+    counts = dice.read_counts(sorted((shared_data / "protein" / "alignments").iterdir()), weighting="none")
+    assert counts.row_metadata["family"].nunique() == 18
+    pfam = dice.example("pfam").to_frame()
+    fn3 = counts[counts.row_metadata["family"] == "fn3"].to_frame()
+    assert fn3.equals(pfam[pfam.index.str.startswith("fn3")])

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction
 
-_TABLE = "a CSV or TSV file with a header line, or example:NAME for toy1, toy2, pfam or twins"
+_TABLE = "a CSV or TSV file with a header line, one or more alignments, or example:NAME for toy1, toy2, pfam or twins"
 _MODEL = "multinomial, dirichlet, mixture:C (components) or network:H (latents)"
 
 
@@ -13,12 +13,27 @@ def build_parser() -> ArgumentParser:
     def command(name: str, summary: str, *, reads_fit: bool = False) -> ArgumentParser:
         own = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         if reads_fit:
-            own.add_argument("fit", metavar="FIT", help="a fit saved by fit -o or compare -o")
-        own.add_argument("table", metavar="TABLE", help=_TABLE)
+            own.add_argument("fit", metavar="FIT", help="a saved fit, or an Easel or UCSC mixture")
+        own.add_argument("table", metavar="TABLE", nargs="+", help=_TABLE)
         own.add_argument(
             "--transpose",
             action=BooleanOptionalAction,
             help="whether the file's lines are categories (default: if the corner cell says Taxa or the like)",
+        )
+        alignments = own.add_argument_group("alignments")
+        alignments.add_argument("--alphabet", help="amino, dna, rna, or the letters (default: the residues decide)")
+        alignments.add_argument(
+            "--weighting",
+            choices=["pb", "gsc", "blosum", "none"],
+            default="pb",
+            help="sequence weights (default: pb, position-based)",
+        )
+        alignments.add_argument(
+            "--max-gaps",
+            type=float,
+            default=0.5,
+            metavar="SHARE",
+            help="keep columns with fewer gaps than this; 1 keeps all (default: 0.5)",
         )
         own.add_argument("--json", action="store_true", help="print JSON instead of a table")
         if not reads_fit:
@@ -39,7 +54,7 @@ def build_parser() -> ArgumentParser:
     compare.add_argument(
         "--by",
         metavar="LABELS",
-        help="ask whether these groups of rows differ: a file with a label a line, or an example's metadata column",
+        help="ask whether these groups of rows differ: a file with a label a line, or a name such as family",
     )
     compare.add_argument("--folds", type=int, metavar="K", help="add K-fold held-out scores")
     compare.add_argument("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
@@ -53,7 +68,7 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("-m", "--model", default="dirichlet", help=f"{_MODEL} (default: dirichlet)")
     fit.add_argument("--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors")
     fit.add_argument("--errors", action="store_true", help="list every hyperparameter with its standard error")
-    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as netCDF")
+    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as netCDF, or for Easel as NAME.mixdchlet")
 
     for name, summary in (
         ("score", "give each row's log probability"),

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data import Counts, InputError, example, read_counts
-from ..data.delimited import read_text
-from ..data.files import write_atomically
+from ..data.files import read_text, write_atomically
 from ..inference.runtime import progress
 from ..inference.text import table_text
 from ..models import DensityNetwork, Dirichlet, DirichletMixture, Model, Multinomial
@@ -23,10 +22,7 @@ type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]]]
 
 def run(arguments: Namespace) -> None:
     _check_output(arguments)
-    name = arguments.table.removeprefix("example:")
-    if name != arguments.table and arguments.transpose is not None:
-        raise InputError("The examples are the right way round already; leave out --transpose.")
-    counts = example(name) if name != arguments.table else read_counts(name, transpose=arguments.transpose)
+    counts = _read(arguments)
     print(f"Read {counts!r}\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
     with _progress_bar():
         text, record = {"compare": _compare, "fit": _fit, "score": _rows, "predict": _rows}[arguments.command](
@@ -38,6 +34,16 @@ def run(arguments: Namespace) -> None:
             else text()
         )
     print(output)
+
+
+def _read(arguments: Namespace) -> Counts:
+    first, *others = arguments.table
+    if others or not first.startswith("example:"):
+        options = {name: getattr(arguments, name) for name in ("transpose", "alphabet", "weighting", "max_gaps")}
+        return read_counts(arguments.table, **options)
+    if arguments.transpose is not None:
+        raise InputError("The examples are the right way round already; leave out --transpose.")
+    return example(first.removeprefix("example:"))
 
 
 def _compare(arguments: Namespace, counts: Counts) -> Outcome:
@@ -135,7 +141,7 @@ def _check_output(arguments: Namespace) -> None:
         raise InputError(
             f"Cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
         )
-    inputs = [Path(path) for name in ("table", "fit", "by", "groups") if (path := getattr(arguments, name, None))]
+    inputs = [Path(path) for path in [*arguments.table, *map(vars(arguments).get, ("fit", "by", "groups"))] if path]
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is also an input; choose another name for the output.")
 

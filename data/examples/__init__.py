@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from ..counts import Counts
-from ..delimited import read_counts
 from ..errors import require_choice
+from ..reading import read_counts
 
 NAMES = ("toy1", "toy2", "pfam", "twins")
 _FOLDER = Path(__file__).parent

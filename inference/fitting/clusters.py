@@ -1,6 +1,5 @@
 """The search for a mixture's optima: annealed EM from fresh starts, and moves that merge and split."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -53,7 +52,7 @@ class ClusterSearch:
             if self.leaders[0].value > best + AGREEMENT:
                 last_gain = len(self.values)
         near = [state for state in self.leaders if state.value > self.leaders[0].value - 10]
-        return [self._point(state) for state in near[: 2 + math.ceil(effort) if width > 2 else 2]]
+        return [self._point(state) for state in near[:width]]
 
     def _settled(self, runs_since_gain: int, effort: float) -> bool:
         """Stop once a better optimum, were it as easy to reach as the best, would probably have turned up."""
@@ -65,13 +64,14 @@ class ClusterSearch:
         ranked = sorted(self.leaders + states, key=lambda state: -np.nan_to_num(state.value, nan=-np.inf))
         self.leaders = ranked[:1]
         for state in ranked[1:]:
-            if len(self.leaders) < 6 and all(self._differ(state, other) for other in self.leaders):
+            if len(self.leaders) < 8 and all(self._differ(state, other) for other in self.leaders):
                 self.leaders.append(state)
 
     def _differ(self, first: Clustering, second: Clustering) -> bool:
-        """Whether two runs explain the rows differently, whatever their labels and their totals."""
-        change = first.row_values[:, : self.size].max(1) - second.row_values[:, : self.size].max(1)
-        return bool(self.multiplicity @ change**2 > 1 + 20 * self.tolerance)
+        """Whether some row clearly belongs elsewhere in the two runs, whatever their labels and their totals."""
+        ours, theirs = first.shares[:, : self.size], second.shares[:, : self.size]
+        distances = np.sum(theirs**2, 0) - 2 * ours.T @ theirs
+        return bool(np.abs(ours - theirs[:, distances.argmin(1)]).max() > 0.8)
 
     def _em(self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.

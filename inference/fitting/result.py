@@ -175,7 +175,7 @@ class Fit(Printable):
 
     def save(self, path: str | os.PathLike[str], *, with_counts: bool = True) -> None:
         """Write a netCDF file, atomically. `errors` and `marginal_likelihood` need the counts, so it holds
-        them unless `with_counts` is false."""
+        them unless `with_counts` is false. A name that ends in ``.mixdchlet`` gets Easel's format instead."""
         from .storage import save
 
         save(self, path, with_counts=with_counts)

@@ -16,6 +16,7 @@ from ... import models
 from ...data import Counts, InputError
 from ...data.files import write_atomically
 from ...models.specs import from_spec, to_spec
+from .mixture_files import read_mixture, write_easel
 from .result import Fit
 
 FORMAT_VERSION = 1
@@ -33,6 +34,8 @@ _SUMMARY = (
 
 
 def save(fit: Fit, path: str | os.PathLike[str], *, with_counts: bool) -> None:
+    if Path(path).suffix == ".mixdchlet":
+        return write_easel(fit, path)
     header = {
         "format": "dicefactory fit",
         "format_version": FORMAT_VERSION,
@@ -64,8 +67,10 @@ def save(fit: Fit, path: str | os.PathLike[str], *, with_counts: bool) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a file that `Fit.save` wrote."""
+    """Read a file that `Fit.save` wrote, or a Dirichlet mixture in Easel's format or UCSC's."""
     content = io.BytesIO(Path(path).read_bytes())
+    if not content.getvalue().startswith(b"\x89HDF"):
+        return read_mixture(Path(path))
     try:
         with xr.open_datatree(content, engine="h5netcdf") as tree:
             if (found := tree.attrs["format_version"]) > FORMAT_VERSION:

@@ -141,6 +141,9 @@ class Mixture(RowModel):
     def work(self, counts: Counts) -> float:
         return self.n_components * (self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity))
 
+    def laplace_allowance(self, counts: Counts) -> float:
+        return 3.0 + self.n_components * (self.component.laplace_allowance(counts) - 3.0)
+
     def canonical(self, params: Params) -> Params:
         order = np.argsort(-params[LOGITS], kind="stable")
         logits = params[LOGITS][order]

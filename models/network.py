@@ -16,10 +16,9 @@ from ..data import Counts, InputError
 from ..data.errors import require_integer
 from .base import Params
 from .dirichlet import Dirichlet
-from .kernels import rotations
-from .kernels.batched import inverse_cholesky
+from .kernels import rotations, steps
 from .kernels.blocks import NetworkTable, map_rows, network_table, sum_rows
-from .kernels.curvature import block_hessian, category_information
+from .kernels.hessian import block_hessian
 from .kernels.latent import Integrand, Rows, Weighted, row_cells, weighted_points
 from .kernels.rules import PriorSamples, Rule, random_rule, working_rule
 from .kernels.special import bounded_exp
@@ -96,6 +95,10 @@ class DensityNetwork(Family):
         return self.n_latents == 0 or self.estimator is not None
 
     @property
+    def symmetries_known(self) -> bool:  # type: ignore[override]
+        return self.estimator is None  # fixed samples break the rotations into many separate modes
+
+    @property
     def n_redundant(self) -> int:  # type: ignore[override]
         shifts = 0 if self.scatter else self.n_latents + 1
         return shifts + self.n_latents * (self.n_latents - 1) // 2
@@ -114,13 +117,12 @@ class DensityNetwork(Family):
         return self.weight_scale or WEIGHT_SCALE
 
     def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
-        bias = self._bias_prior
-        return {
-            "bias": concentration_distribution(bias, n_categories)
-            if isinstance(bias, ConcentrationPrior)
-            else dist.Normal(0.0, bias).expand([n_categories]).to_event(),
-            "loadings": dist.Normal(0.0, self._weight_scale).expand([n_categories, self.n_latents]).to_event(),
-        }
+        if isinstance(self._bias_prior, ConcentrationPrior):
+            bias = concentration_distribution(self._bias_prior, n_categories)
+        else:
+            bias = dist.Normal(0.0, self._bias_prior).expand([n_categories]).to_event()
+        loadings = dist.Normal(0.0, self._weight_scale).expand([n_categories, self.n_latents]).to_event()
+        return {"bias": bias, "loadings": loadings}
 
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
         if self.n_latents > counts.shape[1]:
@@ -186,54 +188,14 @@ class DensityNetwork(Family):
     # -- Search
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
-        """Principal components of the smoothed log frequencies, then random mixtures of the leading ones."""
-        rows = distinct_rows(counts)
         log_u = next(Dirichlet().starts(counts, rng))["log_concentration"]
-        sample = slice(0, max(2**21 // counts.shape[1], 4 * self.n_latents))  # the rows are in hashed order
-        logs = np.log(rows.matrix[sample].toarray() + np.exp(log_u) + 0.1)
-        logs -= logs.mean(1, keepdims=True)
-        weights = rows.multiplicity[sample] / rows.multiplicity[sample].sum()
-        centre = weights @ logs
-        _, values, vectors = np.linalg.svd(np.sqrt(weights)[:, None] * (logs - centre), full_matrices=False)
-        n_leading = 2 * self.n_latents + 2
-        leading = np.pad((vectors.T * values)[:, :n_leading], [(0, 0), (0, max(n_leading - len(values), 0))])
-        bias = log_u if self.scatter else log_u - log_u.mean()
-        mixing = np.eye(n_leading, self.n_latents)
-        while True:
-            # Noise lifts unused latents off the saddle at zero.
-            noise = rng.normal(0, 0.02, (len(bias), self.n_latents))
-            yield {"bias": bias, "loadings": leading @ mixing * (0.5 if self.scatter else 1) + noise}
-            if self.n_latents == 0:
-                return
-            mixing = np.linalg.qr(rng.normal(size=mixing.shape))[0]
+        return steps.principal_starts(distinct_rows(counts), log_u, self.n_latents, self.scatter, rng)
 
     def stacked_step_scales(self, stack: Params, table: NetworkTable, weights: Array, floor: Array) -> Params:
-        return jax.lax.map(lambda one: self._step_scales(one[0], table, one[1], floor), (stack, weights.T))
-
-    def _step_scales(self, params: Params, table: NetworkTable, weights: Array, floor: Array) -> Params:
-        def block(rows: Rows, weights: Array) -> Array:
-            return category_information(self._form, params, rows, weights)
-
-        information = sum_rows(block, table, weights) + floor * jnp.eye(self.n_latents + 1)[..., None]
-        whitener = inverse_cholesky(information)
-        return {
-            "covariance": jnp.einsum("abi,aci->ibc", whitener, whitener),
-            "spread": params["loadings"] / jnp.sqrt(weights.sum() + 1),
-            "shift": jnp.full((1, 1), 0.0 if self.scatter else 1 / (floor + 1)),
-        }
+        return jax.lax.map(lambda one: steps.step_scales(self._form, one[0], table, one[1], floor), (stack, weights.T))
 
     def precondition(self, gradient: Params, scales: Params) -> Params:
-        # Besides each category's own step, there are two kinds that barely change the fit, and so go much
-        # further: adding a constant to every logit, and moving or stretching all the latents at once.
-        xp, spread = gradient["bias"].__array_namespace__(), scales["spread"]
-        slope = xp.concat([gradient["bias"][..., None], gradient["loadings"]], axis=-1)
-        step = (scales["covariance"] @ slope[..., None])[..., 0] + scales["shift"] * slope.mean(-2, keepdims=True)
-        pull = spread.mT @ slope
-        stretch = (pull[..., 1:] + pull[..., 1:].mT) / 4
-        return {
-            "bias": (step[..., :1] + spread @ pull[..., :1])[..., 0],
-            "loadings": step[..., 1:] + spread @ stretch,
-        }
+        return steps.precondition(gradient, scales)
 
     def improve(self, stack: Params, table: NetworkTable, weights: Array, prior_weight: Array) -> Params:
         gradient = jax.grad(lambda at: jnp.sum(weights * self.log_sequence_probs(at, table)))(stack)

@@ -79,6 +79,13 @@ def test_relabellings_and_surplus_components_against_enumeration(size):
     assert ("1 empty" in marginal.shares) or size == 2
 
 
+def test_annealing_from_the_prior_also_weighs_the_optima():
+    counts = np.array([[16, 4]] * 2 + [[10, 10]] * 2 + [[4, 16]] * 2) * 6
+    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(), 2), counts))
+    assert marginal.method == "annealing from the prior"
+    assert [member.weight for member in marginal.average.members] == pytest.approx([0.5, 0.5], abs=0.1)
+
+
 @pytest.mark.usefixtures("from_optima")
 def test_distinct_optima_add_and_are_averaged():
     """Two components for three clumps: the middle one can join either side."""

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from ..density import Density
 from ..fitting.rows import RowIntegrals
-from ..peaks import Peak, belongs
+from ..peaks import Peak, belongs, nearest_peak
 from ..variational import approximate, weighted_draws
 from . import routes
 from .annealing import anneal, log_mean, mean_error
@@ -75,15 +75,18 @@ def annealed_from_peak(
 
 
 def annealed_from_prior(
-    density: Density, rng: np.random.Generator, tolerance: float, budget: float
-) -> tuple[Mass, float]:
-    """The whole mass, and the log of the share of it in which no component is empty."""
+    peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+) -> tuple[Mass, float, np.ndarray]:
+    """The whole mass, the log of its share in which no component is empty, and each peak's share."""
+    density = peaks[0].density
     log_weights, points = anneal(routes.from_prior(density), rng, tolerance, budget)
     error = mean_error(log_weights)
+    mass = Mass(log_mean(log_weights), error, error < 1)
     if not np.isfinite(error):
-        return Mass(log_mean(log_weights), error, False), 0.0
-    occupied = log_mean(log_weights[:256] + log_occupied(density, points[:256])) - log_mean(log_weights[:256])
-    return _made_accurate(Mass(log_mean(log_weights), error, error < 1), density, points, log_weights, rng), occupied
+        return mass, 0.0, softmax([peak.log_mass for peak in peaks])
+    typical = rng.choice(points, 512, p=softmax(log_weights))
+    shares = np.bincount(nearest_peak(peaks, typical), minlength=len(peaks)) / len(typical)
+    return _made_accurate(mass, density, points, log_weights, rng), log_mean(log_occupied(density, typical)), shares
 
 
 def _made_accurate(

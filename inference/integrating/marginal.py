@@ -3,10 +3,10 @@
 import math
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from ...data import Counts, InputError
 from ...data.errors import require_choice, require_integer, require_positive
@@ -15,24 +15,20 @@ from ..density import Density
 from ..fitting.climb import climb
 from ..fitting.fit import fit_density
 from ..fitting.result import Fit
-from ..fitting.rows import Average, Member
+from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
 from ..runtime import report
 from . import estimators, routes
 from .estimators import Mass
+from .parts import Part, add_up
 from .result import MarginalLikelihood
 
 METHODS = ("auto", "annealing", "variational", "laplace", "bic")
+_NAMES = {"laplace": "Laplace", "variational": "a variational lower bound", "annealing": "annealing from the optima"}
 #: Nanoseconds of annealing that one model may take at unit effort.
 _BUDGET = 4e10
 #: A part that Laplace puts this many nats below the largest is not worth refining.
 _NEGLIGIBLE = 7.0
-
-
-class Part(NamedTuple):
-    label: str
-    mass: Mass
-    member: Member  # the hyperparameters that stand for it in predictions
 
 
 def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort: float = 1.0) -> MarginalLikelihood:
@@ -41,7 +37,7 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
     Parameters
     ----------
     fit : Fit
-        Its optima say where to look. The integral is under the model's priors, whatever its objective.
+        The integral is under its model's priors, whatever its objective.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
         "auto" and "annealing" are asymptotically exact. They anneal from the prior where that is affordable,
         and otherwise from the Gaussian at each optimum. The others are quicker, and biased.
@@ -63,8 +59,10 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
     require_integer("seed", seed, 0)
     require_positive("effort", effort)
     integrator = Integrator(fit.fitted_counts(), seed)
-    integrator.fits[fit.model] = fit
-    return integrator.estimate(fit.model, method, effort)
+    # The evidence's optima need not lie near the posterior's, so those are then searched for afresh.
+    if fit.objective == "map" or method == "bic":
+        integrator.fits[fit.model] = fit
+    return replace(integrator.estimate(fit.model, method, effort), fit=fit)
 
 
 class Integrator:
@@ -75,7 +73,7 @@ class Integrator:
         self.fits: dict[Model, Fit] = {}
         self._peaks: dict[Model, list[Peak]] = {}
         self._parts: dict[tuple[Model, str, float], list[Part]] = {}
-        self._from_prior: dict[tuple[Model, float], tuple[Mass, float]] = {}
+        self._from_prior: dict[tuple[Model, float], tuple[Part, float]] = {}
 
     def fit(self, model: Model) -> Fit:
         if model not in self.fits:
@@ -97,16 +95,18 @@ class Integrator:
         self, model: Model, method: str, effort: float = 1.0, *, fit_smaller: bool = True
     ) -> MarginalLikelihood:
         """If not `fit_smaller`, smaller mixtures count only if they are already fitted."""
-        fit, method = self.fit(model), "annealing" if method == "auto" else method
+        method = "annealing" if method == "auto" else method
         if method == "bic":
-            return self._result(fit, "BIC", [Part("optimum 1", self._bic(fit), Member(model, fit.sites, 1.0))])
-        if method == "annealing" and self._prior_is_near(model, effort):
-            whole = self._annealed_from_prior(model, effort)[0]
-            return self._result(
-                fit, "annealing from the prior", [Part("everywhere", whole, Member(model, fit.sites, 1.0))]
-            )
+            name, parts = "BIC", [self._bic(model)]
+        elif method == "annealing" and self._prior_is_near(model, effort):
+            name, parts = "annealing from the prior", [self._annealed_from_prior(model, effort)[0]]
+        else:
+            name = _NAMES[method]
+            parts = [*self._occupied(model, method, effort), *self._with_empty(model, method, effort, fit_smaller)]
+        return add_up(self.fit(model), name, self.seed, parts)
 
-        parts = list(self._occupied(model, method, effort))
+    def _with_empty(self, model: Model, method: str, effort: float, fit_smaller: bool) -> Iterator[Part]:
+        """The parts of the mass in which some components hold no row."""
         top = previous = self.occupied_laplace(model)
         for smaller in _nested(model):
             if not fit_smaller and smaller not in self.fits:
@@ -114,25 +114,12 @@ class Integrator:
             ways = _log_ways_to_leave_empty(model.n_components, smaller.n_components, len(self.counts))
             rough = self.occupied_laplace(smaller) + ways
             top = max(top, rough)
-            matters = rough + smaller.laplace_allowance(self.counts) > top - _NEGLIGIBLE
-            if matters:
-                parts += [
-                    Part(
-                        f"{model.n_components - smaller.n_components} empty",
-                        mass._replace(log_value=mass.log_value + ways),
-                        member,
-                    )
-                    for _, mass, member in self._occupied(smaller, method, effort)
-                ]
+            if rough + smaller.laplace_allowance(self.counts) > top - _NEGLIGIBLE:
+                label = f"{model.n_components - smaller.n_components} empty"
+                yield from (part.scaled(label, ways) for part in self._occupied(smaller, method, effort))
             elif rough < previous:
                 break
             previous = rough
-        names = {
-            "laplace": "Laplace",
-            "variational": "a variational lower bound",
-            "annealing": "annealing from the optima",
-        }
-        return self._result(fit, names[method], parts)
 
     def _occupied(self, model: Model, method: str, effort: float) -> list[Part]:
         """The parts of the mass in which every component holds a row."""
@@ -144,7 +131,7 @@ class Integrator:
         peaks = self.peaks(model)
         if method == "annealing" and self._prior_is_near(model, effort):
             whole, log_share = self._annealed_from_prior(model, effort)
-            yield Part("everywhere", whole._replace(log_value=whole.log_value + log_share), _member(peaks[0]))
+            yield whole.scaled(whole.label, log_share)
             return
         if method != "laplace":
             peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
@@ -158,7 +145,7 @@ class Integrator:
                 report(f"Annealing {model.name}")
                 own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
                 mass = estimators.annealed_from_peak(peak, peaks, rng, *_allowed(peak, own_effort))
-            yield Part(f"optimum {rank}", mass, _member(peak))
+            yield Part(f"optimum {rank}", mass, [_member(peak, 1.0)])
 
     def _prior_is_near(self, model: Model, effort: float) -> bool:
         """Whether annealing from the prior is affordable. It is the safer route wherever modes abound."""
@@ -171,44 +158,27 @@ class Integrator:
         trusted = peak.separated and model.symmetries_known
         return cost < max(effort, 1) * _BUDGET / (32 if trusted else 4)
 
-    def _annealed_from_prior(self, model: Model, effort: float) -> tuple[Mass, float]:
+    def _annealed_from_prior(self, model: Model, effort: float) -> tuple[Part, float]:
+        """The whole mass, and the log of the share of it in which no component is empty."""
         if (model, effort) not in self._from_prior:
             report(f"Annealing {model.name}")
-            peak, rng = self.peaks(model)[0], self._rng(model, effort)
-            self._from_prior[model, effort] = estimators.annealed_from_prior(peak.density, rng, *_allowed(peak, effort))
+            peaks, rng = self.peaks(model), self._rng(model, effort)
+            mass, occupied, shares = estimators.annealed_from_prior(peaks, rng, *_allowed(peaks[0], effort))
+            self._from_prior[model, effort] = Part("everywhere", mass, list(map(_member, peaks, shares))), occupied
         return self._from_prior[model, effort]
 
     def _rng(self, model: Model, effort: float) -> np.random.Generator:
         """Models get independent errors, which do not depend on what else was estimated."""
         return np.random.default_rng([self.seed, zlib.crc32(f"{model.name} {effort}".encode())])
 
-    def _bic(self, fit: Fit) -> Mass:
-        density = Density(fit.model, self.counts, "evidence")
+    def _bic(self, model: Model) -> Part:
+        fit, density = self.fit(model), Density(model, self.counts, "evidence")
         start = density.layout.flatten(fit.sites)
         best = climb(density, start)
         n_free = density.layout.size - fit.model.n_redundant
         log_evidence = fit.log_evidence + best.value - density.log_likelihood(start)
-        return Mass(log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals)), np.nan, best.converged)
-
-    def _result(self, fit: Fit, method: str, parts: list[Part]) -> MarginalLikelihood:
-        values = np.array([part.mass.log_value for part in parts])
-        weights = softmax(values) if np.isfinite(values).any() else np.full(len(parts), 1 / len(parts))
-        shares: dict[str, float] = {}
-        for part, weight in zip(parts, weights, strict=True):
-            shares[part.label] = shares.get(part.label, 0.0) + float(weight)
-        errors = np.array([part.mass.error for part in parts])
-        total = float(logsumexp(values))
-        # A minor part with a large error could still be a major one, so each is raised by its own error.
-        with np.errstate(invalid="ignore"):
-            error = float(np.linalg.norm(np.logaddexp(np.log1p(-weights.clip(max=1 - 1e-16)), values - total + errors)))
-        failed = sum(weight for part, weight in zip(parts, weights, strict=True) if not part.mass.reliable)
-        reliable = bool(np.isfinite(total) and failed < 0.2)
-        members = [
-            part.member._replace(weight=weight) for part, weight in zip(parts, weights, strict=True) if weight > 1e-4
-        ]
-        return MarginalLikelihood(
-            total, error, method, reliable, fit, self.seed, shares, Average(members, fit.categories)
-        )
+        value = log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals))
+        return Part("optimum 1", Mass(value, np.nan, best.converged), [Member(model, fit.sites, 1.0)])
 
 
 def _nested(model: Model) -> Iterator[Model]:
@@ -228,5 +198,5 @@ def _allowed(peak: Peak, effort: float) -> tuple[float, float]:
     return 0.02 * max(math.sqrt(peak.gaussian.size) / 5, 1) / math.sqrt(effort), effort * _BUDGET
 
 
-def _member(peak: Peak) -> Member:
-    return Member(peak.density.model, peak.density.layout.unflatten(peak.gaussian.mean), 1.0)
+def _member(peak: Peak, weight: float) -> Member:
+    return Member(peak.density.model, peak.density.layout.unflatten(peak.gaussian.mean), weight)

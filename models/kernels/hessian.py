@@ -1,26 +1,11 @@
-"""A network's second derivatives, each from one pass over its rows."""
+"""A network's full Hessian, from one pass over its rows."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .batched import matmul, transpose
-from .latent import Integrand, Rows, Weighted, find_modes
-
-
-def category_information(form: Integrand, params: dict[str, Array], rows: Rows, weights: Array) -> Array:
-    """What the rows would tell of each category's bias and loadings, were their latents known.
-
-    The axes are (1 + latent, 1 + latent, category).
-    """
-    modes = find_modes(form, params, rows)
-    slopes = form.logit_slopes(rows, form.logits(params, modes))
-    cells = jnp.maximum(slopes.expected - slopes.convex, slopes.expected / 5)
-    inputs = jnp.concatenate([jnp.ones((1, len(weights))), modes])
-    whitener = form.local(params, rows, modes)[1]
-    moments = inputs[:, None] * inputs + jnp.pad(matmul(transpose(whitener), whitener), [(1, 0), (1, 0), (0, 0)])
-    return moments @ (weights * cells).T
+from .latent import Integrand, Rows, Weighted
 
 
 def block_hessian(form: Integrand, loadings: Array, rows: Rows, points: Weighted, weights: Array) -> Array:

@@ -68,10 +68,10 @@ class ClusterSearch:
                 self.leaders.append(state)
 
     def _differ(self, first: Clustering, second: Clustering) -> bool:
-        """Whether some row clearly belongs elsewhere in the two runs, whatever their labels and their totals."""
+        """Whether some row belongs elsewhere in the two runs, whatever their labels and their totals."""
         ours, theirs = first.shares[:, : self.size], second.shares[:, : self.size]
         distances = np.sum(theirs**2, 0) - 2 * ours.T @ theirs
-        return bool(np.abs(ours - theirs[:, distances.argmin(1)]).max() > 0.8)
+        return bool(np.abs(ours - theirs[:, distances.argmin(1)]).max() > 0.4)
 
     def _em(self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.

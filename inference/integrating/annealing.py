@@ -88,7 +88,7 @@ def mean_error(log_weights: np.ndarray) -> float:
         return np.inf
     seen = np.sqrt(max(n * np.sum(softmax(log_weights) ** 2) - 1, 0) / (n - 1))
     variance = _upper_variance(log_weights)
-    log_normal = np.sqrt(np.logaddexp(np.log1p(-1 / n), variance - np.log(n)))
+    log_normal = np.sqrt(max(np.logaddexp(np.log1p(-1 / n), variance - np.log(n)), 0))
     # Beyond this spread even the heaviest of n weights falls short of their true mean.
     shortfall = max(np.sqrt(variance / 2) - np.sqrt(np.log(n)), 0) ** 2
     return float(max(seen, log_normal) + shortfall)

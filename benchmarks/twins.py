@@ -25,4 +25,6 @@ def references(counts):
 if __name__ == "__main__":
     twins = dice.example("twins")
     references(twins)
+    mixtures = [dice.Dirichlet(), *map(dice.DirichletMixture, range(2, 6))]
+    print(dice.compare(twins, mixtures, by="phenotype"))
     print(dice.compare(twins, by="phenotype"))

@@ -52,10 +52,11 @@ class Ladder:
                 self.cut_short = f"were {leader - self.values[best]:,.0f} nats behind; a higher effort goes further"
             else:
                 return size
-        # A size that was skipped may beat both its neighbours by about what the step up to them gained.
+        # A size that was skipped may beat both its neighbours by a good part of the step up to them.
         below = max((size for size in self.values if size < best), default=best)
-        hidden = self.values[best] - self.values[below] if best > below + 1 or largest > best + 1 else 0
-        return self._gap_beside(best) if behind < hidden and not (self.cut_short and behind > 0) else None
+        hidden = (self.values[best] - self.values[below]) / 2
+        worthwhile = leader - self.values[best] < hidden + 10 and not (self.cut_short and behind > 0)
+        return self._gap_beside(best) if worthwhile else None
 
     def _allowance(self, size: int) -> float:
         return self.make(size).laplace_allowance(self.counts)

@@ -12,6 +12,7 @@ from ...data import CountsLike, InputError
 from ..fitting.result import Fit
 from ..integrating.result import MarginalLikelihood
 from ..text import Printable, plain, table_text
+from .ranking import is_lost
 from .result import Comparison
 
 
@@ -56,14 +57,23 @@ class GroupComparison(Printable):
 
     @property
     def decided(self) -> bool:
-        reliable = all(marginal.reliable for marginal in self._winners)
-        return reliable and abs(self.log_bayes_factor) > float(np.fmax(3 * self.error, 1))
+        return not self._failed and abs(self.log_bayes_factor) > float(np.fmax(3 * self.error, 1))
+
+    @property
+    def _failed(self) -> list[MarginalLikelihood]:
+        """Estimates that could overturn the verdict. A lost one is too low, so it matters on the losing side."""
+        losers = [self.pooled] if self.log_bayes_factor > 0 else self.groups.values()
+        lost = [marginal for side in losers for marginal in side.marginals.values() if is_lost(marginal)]
+        return [marginal for marginal in self._winners if not marginal.reliable] + lost
 
     @property
     def verdict(self) -> str:
         method = self._winners[0].method
         precision = f"± {self.error:.1f} nats" if method.startswith("annealing") else f"nats (by {method})"
         size = f"{abs(self.log_bayes_factor):,.1f} {precision}"
+        if self._failed:
+            leader = "separate models lead" if self.log_bayes_factor > 0 else "a pooled model leads"
+            return f"Undecided: {leader} by {size}, but an estimate for {self._failed[0].fit.model.name} failed."
         if not self.decided:
             return f"Undecided: separate and pooled models are {size} apart, which settles nothing."
         if self.log_bayes_factor > 0:

@@ -53,18 +53,28 @@ def weigh(
             1 if marginals[name].reliable and peak.separated else 2
         )
 
+    def beyond_repair(name: str) -> bool:
+        """Even the last round would leave it lost, since the shortfall shrinks in step with the effort."""
+        return is_lost(marginals[name]) and marginals[name].error * _ROUNDS[0] / _ROUNDS[-1] > _LOST
+
     annealed: list[str] = []
     for name in sorted(models, key=score, reverse=True):
         if not annealed or optimistic(name) > max(map(score, annealed)) - _OUT_OF_CONTENTION:
             marginals[name] = integrator.estimate(models[name], "annealing", effort * _ROUNDS[0])
             annealed.append(name)
+            if beyond_repair(name) and models[name].symmetries_known:
+                return marginals  # the verdict is undecided, whatever the other models give
     for share in _ROUNDS[1:]:
-        doubtful = in_doubt({name: marginals[name] for name in annealed}, log_prior)
-        # Where the models are truly level, no amount of work will separate them.
-        for name in doubtful:
+        for name in in_doubt({name: marginals[name] for name in annealed}, log_prior):
+            # Where the models are truly level, no amount of work will separate them.
             if not marginals[name].reliable or marginals[name].error > 0.1:
                 marginals[name] = integrator.estimate(models[name], "annealing", effort * share)
     return marginals
+
+
+def is_lost(marginal: MarginalLikelihood) -> bool:
+    """Chains that disagree this much have not found the posterior, and may be short by any amount."""
+    return not marginal.reliable and marginal.error > _LOST
 
 
 def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
@@ -76,10 +86,7 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
 
     def margin(name: str) -> float:
         error = np.nan_to_num(marginals[name].error, posinf=np.inf)
-        if not marginals[name].reliable:
-            # Chains that disagree this much have not found the posterior, and may be short by any amount.
-            return np.inf if error > _LOST else 3 * error + _OUT_OF_CONTENTION
-        return 3 * error
+        return np.inf if is_lost(marginals[name]) else 3 * error + _OUT_OF_CONTENTION * (not marginals[name].reliable)
 
     rivals = [name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

@@ -122,7 +122,7 @@ class Comparison(Printable):
         if doubtful := in_doubt(dict(self.marginals), self.log_prior):
             if not all(self.marginals[name].reliable for name in doubtful):
                 failed = next(name for name in doubtful if not self.marginals[name].reliable)
-                return f"Undecided: the estimate for {failed} is not reliable; try a higher effort."
+                return f"Undecided: {best} leads, but the estimate for {failed} is not reliable; try a higher effort."
             level = f"{', '.join(doubtful[:-1])} and {doubtful[-1]}"
             return f"Undecided: {level} are level within the error of their estimates."
         if not others:

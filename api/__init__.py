@@ -8,47 +8,71 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import teaching
-    from .data import Counts, InputError, example, read_counts
+    from .data import Counts, InputError, datasets, example, read_counts, read_rates, read_ratings, read_sequence
+    from .inference.changes.changes import change_points
+    from .inference.changes.frequentist import likelihood_ratio_test
+    from .inference.changes.result import ChangePoints
     from .inference.comparing.compare import compare
     from .inference.comparing.groups import GroupComparison
     from .inference.comparing.result import Comparison
+    from .inference.factors.factorize import factorize
+    from .inference.factors.result import Factorization
     from .inference.fitting.fit import fit, from_params
     from .inference.fitting.result import Fit
-    from .inference.fitting.storage import load
     from .inference.integrating.marginal import marginal_likelihood
     from .inference.integrating.result import MarginalLikelihood
+    from .inference.rates.rates import rates
+    from .inference.rates.result import Rates
     from .inference.runtime import progress
     from .inference.sampling.posterior import from_posterior, posterior
+    from .inference.storage import load
     from .models import (
+        BetaBinomial,
+        ChangeOfDie,
         ConcentrationPrior,
         Custom,
         DensityNetwork,
         DiagonalImportance,
         Dirichlet,
         DirichletMixture,
+        FactorModel,
+        KnownDie,
         Mixture,
         Model,
         Multinomial,
         PriorSamples,
+        UnknownDie,
     )
+    from .report import plot
 
+_MODULES = {"datasets": ".data.datasets", "plot": ".report.plot", "teaching": ".teaching"}
 _HOMES = {
-    ".data": "Counts InputError example read_counts",
+    ".data": "Counts InputError example read_counts read_rates read_ratings read_sequence",
+    ".inference.changes.changes": "change_points",
+    ".inference.changes.frequentist": "likelihood_ratio_test",
+    ".inference.changes.result": "ChangePoints",
     ".inference.comparing.compare": "compare",
     ".inference.comparing.groups": "GroupComparison",
     ".inference.comparing.result": "Comparison",
+    ".inference.factors.factorize": "factorize",
+    ".inference.factors.result": "Factorization",
     ".inference.fitting.fit": "fit from_params",
     ".inference.fitting.result": "Fit",
-    ".inference.fitting.storage": "load",
     ".inference.integrating.marginal": "marginal_likelihood",
     ".inference.integrating.result": "MarginalLikelihood",
+    ".inference.rates.rates": "rates",
+    ".inference.rates.result": "Rates",
     ".inference.runtime": "progress",
     ".inference.sampling.posterior": "from_posterior posterior",
-    ".models": "ConcentrationPrior Custom DensityNetwork DiagonalImportance Dirichlet DirichletMixture "
-    "Mixture Model Multinomial PriorSamples",
+    ".inference.storage": "load",
+    ".models": "BetaBinomial ChangeOfDie ConcentrationPrior Custom DensityNetwork DiagonalImportance Dirichlet DirichletMixture "
+    "FactorModel KnownDie Mixture Model Multinomial PriorSamples UnknownDie",
 }
 
 __all__ = [
+    "BetaBinomial",
+    "ChangeOfDie",
+    "ChangePoints",
     "Comparison",
     "ConcentrationPrior",
     "Counts",
@@ -57,31 +81,45 @@ __all__ = [
     "DiagonalImportance",
     "Dirichlet",
     "DirichletMixture",
+    "FactorModel",
+    "Factorization",
     "Fit",
     "GroupComparison",
     "InputError",
+    "KnownDie",
     "MarginalLikelihood",
     "Mixture",
     "Model",
     "Multinomial",
     "PriorSamples",
+    "Rates",
+    "UnknownDie",
+    "change_points",
     "compare",
+    "datasets",
     "example",
+    "factorize",
     "fit",
     "from_params",
     "from_posterior",
+    "likelihood_ratio_test",
     "load",
     "marginal_likelihood",
+    "plot",
     "posterior",
     "progress",
+    "rates",
     "read_counts",
+    "read_rates",
+    "read_ratings",
+    "read_sequence",
     "teaching",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "teaching":
-        return import_module(".teaching", __name__)
+    if name in _MODULES:
+        return import_module(_MODULES[name], __name__)
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
     for home, names in _HOMES.items():

@@ -1,11 +1,15 @@
-"""Two approximations from MacKay's paper, for the classroom. Fits use neither."""
+"""Small pieces of the two sources, for the classroom. Fits use none of them."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 from scipy.special import gammaln
 
 from .data import CountsLike, InputError, as_counts
+from .data.errors import require_positive
 
 
 def digamma_difference(count: ArrayLike, u: ArrayLike) -> np.ndarray:
@@ -57,3 +61,38 @@ def evidence_split(counts: CountsLike, concentration: ArrayLike) -> pd.DataFrame
     }
     exact = coefficient + np.sum(gammaln(cells + u) - gammaln(u), 1) - gammaln(totals + alpha) + gammaln(alpha)
     return pd.DataFrame(parts | {"approximate": sum(parts.values()), "exact": exact}, index=table.rows)
+
+
+class Coin(NamedTuple):
+    """One coin's bias θ, after n heads in N tosses under a Beta(α, β) prior."""
+
+    maximum_likelihood: float  # n / N
+    alpha: float  # the posterior is Beta(α + n, β + N − n)
+    beta: float
+    mean: float
+    mode: float  # NaN if there is no single one
+    log_normaliser: float  # log Z(α + n, β + N − n), where Z(α, β) = Γ(α) Γ(β) / Γ(α + β)
+    log_evidence: float  # of the ordered sequence: log Z(α + n, β + N − n) − log Z(α, β)
+
+    def density(self, theta: ArrayLike) -> np.ndarray:
+        """The posterior density."""
+        powers = special.xlogy(self.alpha - 1, theta) + special.xlog1py(self.beta - 1, np.negative(theta))
+        return np.exp(powers - self.log_normaliser)
+
+
+def coin(heads: float, tosses: float, alpha: float = 1.0, beta: float = 1.0) -> Coin:
+    """The lecture's single coin: maximum likelihood, and the conjugate posterior with its mode and normaliser.
+
+    >>> result = coin(3, 5, alpha=2, beta=2)
+    >>> result.maximum_likelihood, round(result.mode, 3)
+    (0.6, 0.571)
+    """
+    require_positive("alpha", alpha)
+    require_positive("beta", beta)
+    if not 0 <= heads <= tosses < np.inf:
+        raise InputError(f"There cannot be {heads} heads in {tosses} tosses.")
+    a, b = alpha + heads, beta + tosses - heads
+    mode = (a - 1) / (a + b - 2) if min(a, b) > 1 else np.nan if max(a, b) < 1 or a == b else float(a > b)
+    log_normaliser = float(special.betaln(a, b))
+    log_evidence = log_normaliser - float(special.betaln(alpha, beta))
+    return Coin(heads / tosses if tosses else np.nan, a, b, a / (a + b), mode, log_normaliser, log_evidence)

@@ -1,8 +1,26 @@
-"""Tables of counts: the container, its reader and the bundled examples."""
+"""Counts, throws and ratings: their containers, their readers and the bundled examples."""
 
 from .counts import Counts, CountsLike, as_counts
 from .errors import InputError
 from .examples import example
-from .reading import read_counts
+from .ratings import Ratings, as_ratings
+from .readers.records import read_rates, read_ratings
+from .readers.sequences import read_sequence
+from .readers.tables import read_counts
+from .throws import Throws, as_throws
 
-__all__ = ["Counts", "CountsLike", "InputError", "as_counts", "example", "read_counts"]
+__all__ = [
+    "Counts",
+    "CountsLike",
+    "InputError",
+    "Ratings",
+    "Throws",
+    "as_counts",
+    "as_ratings",
+    "as_throws",
+    "example",
+    "read_counts",
+    "read_rates",
+    "read_ratings",
+    "read_sequence",
+]

@@ -10,7 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .errors import InputError, first_names
+from .errors import InputError, first_names, require_at_most
+from .limits import MAX_CATEGORIES, MAX_COUNT, MAX_DENSE, MAX_ROWS
+from .objects import unpacked
+
+RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
 
 type CountsLike = Counts | pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
 
@@ -20,12 +24,14 @@ class Counts:
 
     Parameters
     ----------
-    values : array, DataFrame or SciPy sparse matrix, shape (row, category)
+    values : array, SciPy sparse matrix, pandas or polars DataFrame, DataArray or AnnData, shape (row, category)
         Finite, non-negative counts. They may be fractional. The table is copied and kept sparse.
     rows, categories : sequence, optional
         Labels. They default to a DataFrame's, and else to positions.
     row_metadata, category_metadata : DataFrame, optional
         One line for each row or category, in the table's order. Subsets keep them.
+    weighted : bool
+        Vouch for fractional counts that would otherwise be refused as proportions or percentages.
 
     Examples
     --------
@@ -50,13 +56,17 @@ class Counts:
         categories: Any = None,
         row_metadata: pd.DataFrame | None = None,
         category_metadata: pd.DataFrame | None = None,
+        *,
+        weighted: bool = False,
     ) -> None:
-        if isinstance(values, pd.Series):
-            values = values.to_frame().T
-        if isinstance(values, pd.DataFrame):
-            rows = values.index if rows is None else rows
-            categories = values.columns if categories is None else categories
+        values, *own = unpacked(values)
+        given = rows, categories, row_metadata, category_metadata
+        rows, categories, row_metadata, category_metadata = (
+            b if a is None else a for a, b in zip(given, own, strict=True)
+        )
         values, named = _as_table(values), categories is not None
+        require_at_most("rows", values.shape[0], MAX_ROWS)
+        require_at_most("categories", values.shape[1], MAX_CATEGORIES)
         rows = _labels(rows, values.shape[0], "row")
         categories = _labels(categories, values.shape[1], "category")
         if not categories.is_unique:
@@ -69,6 +79,8 @@ class Counts:
             row_metadata=_metadata(row_metadata, rows),
             category_metadata=_metadata(category_metadata, categories),
         )
+        if not weighted:
+            self.require_counts()
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Counts is immutable; make a new one.")
@@ -87,9 +99,60 @@ class Counts:
 
     def to_frame(self) -> pd.DataFrame:
         """The dense table, as integers unless some count is fractional."""
+        self.require_dense()
         whole = np.all(self.matrix.data % 1 == 0)
         values = self.matrix.astype(np.int64 if whole else np.float64).toarray()
         return pd.DataFrame(values, index=self.rows, columns=self.categories)
+
+    def require_counts(self) -> None:
+        """Refuse what look like proportions or percentages."""
+        matrix = self.matrix
+        if np.array_equal(matrix.data, np.trunc(matrix.data)):
+            return
+        for kind, totals in (("row", matrix.sum(1)), ("category", matrix.sum(0))):
+            totals = totals[totals > 0]
+            # Dropping rare categories leaves proportions a little short of their total.
+            percentages = np.all(np.abs(totals - 100) < 1) or (len(totals) > 4 and np.all(np.abs(totals - 95) < 5.5))
+            if (totals.max() < 1.02 or percentages) and (kind == "row" or len(totals) > 2):
+                raise InputError(
+                    f"These look like {'percentages' if percentages else 'proportions'}: each {kind} adds up to about "
+                    f"{np.median(totals):.3g}. The models need the counts, whose size says how much each row knows. "
+                    "If they truly are weighted counts, give Counts or read_counts weighted=True (--weighted)."
+                )
+
+    def require_dense(self) -> None:
+        require_at_most("cells", self.shape[0] * self.shape[1], MAX_DENSE, "Take fewer rows, or drop rare categories.")
+
+    def without_rare(self, min_rows: int = 1, min_total: float = 0) -> Counts:
+        """Keep the categories that occur in at least `min_rows` rows, and at least `min_total` times in all."""
+        holders = np.bincount(self.matrix.indices, minlength=self.shape[1])
+        if not (kept := (holders >= min_rows) & (self.matrix.sum(0) >= min_total)).any():
+            raise InputError(f"No category occurs in {min_rows} rows with a total of {min_total}.")
+        return self[:, kept]
+
+    def summed_to(self, rank: str) -> Counts:
+        """Add up the categories that share a value of `rank`, a column of their metadata such as ``"genus"``.
+
+        In a taxonomy, those with no name at that rank go to "unclassified" and their lowest named rank, and
+        namesakes in different lineages stay apart.
+        """
+        metadata = self.category_metadata
+        if rank not in metadata:
+            raise InputError(f"{rank!r} is not a column of the categories' metadata: {list(metadata)}.")
+        ranks = [name for name in RANKS[: RANKS.index(rank) + 1] if name in metadata] if rank in RANKS else [rank]
+        lineage = metadata[ranks].astype(object)
+        group = lineage.groupby(ranks, dropna=False, sort=False).ngroup().to_numpy()
+        lineage = lineage.iloc[np.unique(group, return_index=True)[1]]
+        words = [[str(name) for name in line if pd.notna(name)] for line in lineage.to_numpy()]
+        names = pd.Index(
+            own[-1] if named else " ".join(["unclassified", *own[-1:]])
+            for own, named in zip(words, lineage[rank].notna(), strict=True)
+        )
+        names = names.where(
+            ~names.duplicated(keep=False), [f"{a} ({';'.join(b)})" for a, b in zip(names, words, strict=True)]
+        )
+        members = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
+        return Counts(self.matrix @ members, self.rows, names, self.row_metadata, lineage, weighted=True)
 
     def matched_to(self, categories: pd.Index) -> Counts:
         """This table in the order of `categories`: by name, or by position if either side has no names."""
@@ -122,18 +185,22 @@ class Counts:
             self.categories[categories],
             self.row_metadata.iloc[rows],
             self.category_metadata.iloc[categories],
+            weighted=True,
         )
 
     def __repr__(self) -> str:
-        return (
-            f"{self.shape[0]:,} rows × {self.shape[1]:,} categories, total {self.totals.sum():,.10g}\n"
-            f"  rows: {first_names(self.rows)}\n"
-            f"  categories: {first_names(self.categories)}"
-        )
+        lines = [
+            f"{self.shape[0]:,} rows × {self.shape[1]:,} categories, total {self.totals.sum():,.10g}",
+            f"  rows: {first_names(self.rows)}",
+            f"  categories: {first_names(self.categories)}",
+        ]
+        for kind, metadata in (("row", self.row_metadata), ("category", self.category_metadata)):
+            lines += [f"  {kind} metadata: {first_names(metadata, 8)}"] * bool(len(metadata.columns))
+        return "\n".join(lines)
 
 
 def as_counts(values: CountsLike) -> Counts:
-    """Accept `Counts`, an array, a DataFrame or a SciPy sparse matrix."""
+    """Accept `Counts`, or anything that makes them."""
     return values if isinstance(values, Counts) else Counts(values)
 
 
@@ -186,21 +253,32 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
     if values.dtype.kind not in "biuf":
         cells = pd.Series(values.astype(str).ravel())
         numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float).reshape(values.shape)
-    matrix = sparse.csr_array(numbers, dtype=np.float64, copy=True)
+    matrix = (
+        sparse.csr_array(numbers, dtype=np.float64, copy=True) if sparse.issparse(numbers) else _compressed(numbers)
+    )
     matrix.sum_duplicates()
-    bad = np.flatnonzero(~np.isfinite(matrix.data) | (matrix.data < 0))
+    bad = np.flatnonzero(~((matrix.data >= 0) & (matrix.data <= MAX_COUNT)))
     if len(bad):
         row, column = np.searchsorted(matrix.indptr, bad[0], side="right") - 1, matrix.indices[bad[0]]
         cell = matrix.data[bad[0]] if sparse.issparse(values) else values[row, column]
         problem = "missing" if pd.isna(cell) or cell == "" else repr(str(cell))
         raise InputError(
             f"The cell at row {str(rows[row])!r}, category {str(categories[column])!r} is {problem}; "
-            "counts must be finite numbers, zero or more."
+            f"counts must be numbers from 0 to {MAX_COUNT:g}."
         )
     matrix.eliminate_zeros()
     for part in (matrix.data, matrix.indices, matrix.indptr):
         part.flags.writeable = False
     return matrix
+
+
+def _compressed(values: np.ndarray) -> sparse.csr_array:
+    """Three times as fast as SciPy's own way, which goes through coordinates."""
+    places = np.flatnonzero(values != 0)
+    starts = np.searchsorted(places, np.arange(len(values) + 1) * values.shape[1])
+    columns = (places - np.repeat(np.arange(len(values)) * values.shape[1], np.diff(starts))).astype(np.int32)
+    starts = starts.astype(np.int32) if len(places) < 2**31 else starts
+    return sparse.csr_array((values.ravel()[places].astype(float), columns, starts), values.shape)
 
 
 def _is_positional(labels: pd.Index) -> bool:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from importlib import import_module
 from itertools import islice
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -33,3 +35,17 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value not in choices:
         raise InputError(f"{name} must be one of {first_names(choices, len(choices))}, not {value!r}.")
+
+
+def require_at_most(what: str, size: float, limit: float, advice: str = "") -> None:
+    """Refuse a job past a stated limit, before anything is allocated for it."""
+    if size > limit:
+        raise InputError(f"That is {size:,.0f} {what}, and the limit is {limit:,.0f}. {advice}".strip())
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a library that only an extra installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f'This needs the extra "{extra}": pip install "dicefactory[{extra}]"') from None

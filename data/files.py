@@ -1,14 +1,21 @@
 """Read text, and write a file all at once or not at all."""
 
 import gzip
+import io
 import os
 import secrets
+import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import charset_normalizer
 
-from .errors import InputError
+from .errors import InputError, require_at_most
+from .limits import MAX_FILE_BYTES
+
+type PathLike = str | os.PathLike[str]
 
 
 def plain_name(path: Path) -> Path:
@@ -16,21 +23,47 @@ def plain_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
-def read_text(path: Path) -> str:
-    """A file's text, unzipped if its name ends in .gz."""
-    raw = path.read_bytes()
-    if plain_name(path) != path:
-        try:
-            raw = gzip.decompress(raw)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is not a whole gzip file: {error}") from None
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unzipped if it is gzipped. The path - is standard input."""
+    if path.is_file():
+        require_at_most(f"bytes in {path}", path.stat().st_size, MAX_FILE_BYTES)
+    raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    if not raw.startswith(b"\x1f\x8b"):
+        return raw
+    try:
+        with gzip.open(io.BytesIO(raw)) as file:
+            # Measured first, in constant memory, since a small file can unzip to any size.
+            require_at_most(f"bytes or more in {path}", file.seek(MAX_FILE_BYTES + 1), MAX_FILE_BYTES)
+        return gzip.decompress(raw)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def as_text(path: Path, raw: bytes) -> str:
     match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None:
         raise InputError(f"{path} is not a text file.")
     return str(match)
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+def read_text(path: Path) -> str:
+    return as_text(path, read_bytes(path))
+
+
+@contextmanager
+def reading(path: Path, kind: str | None = None) -> Iterator[None]:
+    """Name the file in our errors. With a `kind`, also turn whatever its library raises into one."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except Exception as error:
+        if kind is None:
+            raise
+        raise InputError(f"{path} is damaged, or is no {kind} file: {str(error)[:200]!r}") from error
+
+
+def write_atomically(path: PathLike, content: bytes | memoryview) -> None:
     """Replace `path` by `content`. If anything fails, an existing file is left as it was."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():  # a device or a pipe must not be replaced

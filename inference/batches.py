@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from ..models import Model, Params
+from ..models.kernels.compiling import compiled
 from .density import Density, Layout
-from .runtime import compiled
 
 type ValuesAndGradients = tuple[np.ndarray, np.ndarray]
 
@@ -48,7 +48,7 @@ def n_chains(density: Density) -> int:
 
 
 def log_joint(density: Density, points: np.ndarray) -> ValuesAndGradients:
-    if density.work > _LOOP_ABOVE:
+    if density.work > _LOOP_ABOVE and not density.n_noise:
         values, gradients = zip(*map(density, points), strict=True)
         return np.array(values), np.array(gradients)
     width = len(points) if density.work < _VECTORISE_BELOW else None
@@ -65,7 +65,8 @@ def log_copies(density: Density, points: np.ndarray, reference: Params) -> Value
 
 def draw_prior(density: Density, size: int, rng: np.random.Generator) -> np.ndarray:
     draws = _compiled_draws(density.model, size, rng.integers(2**62), density.table)
-    return np.hstack([draws[name].reshape(size, -1) for name, _ in density.layout.shapes])
+    sites = [draws[name].reshape(size, -1) for name, _ in density.layout.shapes if name in draws]
+    return np.hstack([*sites, rng.normal(size=(size, density.n_noise))])
 
 
 def mapped(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """The Gaussian that matches a density's curvature at an optimum."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,13 +11,14 @@ from scipy import linalg
 
 from ..data import InputError
 from ..models import Model, Params
+from ..models.kernels.compiling import compiled
 from .density import Density, Layout
-from .runtime import compiled, in_parallel
+from .runtime import in_parallel
 
 #: A dense Hessian of this size takes about 1 GB, and its factorisation a few copies.
 MAX_PARAMETERS = 12_000
-#: Nanoseconds of differencing beyond which a model's own estimator of its Hessian is worth compiling.
-_DIFFERENCING_BUDGET = 3e9
+#: Nanoseconds of differencing beyond which a model's approximate Hessian is preferred.
+_DIFFERENCING_BUDGET = 1e9
 _STEP = 1e-5
 
 
@@ -46,7 +48,14 @@ class Gaussian:
         return -0.5 * np.sum(((points - self.mean) @ self.whitener.T) ** 2, -1) - self.log_volume
 
 
+def log_normal(z: np.ndarray) -> np.ndarray:
+    """The standard normal's log density, along the last axis."""
+    return -0.5 * (np.sum(z**2, -1) + z.shape[-1] * np.log(2 * np.pi))
+
+
 def gaussian_at(density: Density, point: np.ndarray) -> Gaussian:
+    if not len(point):
+        return Gaussian(point, np.eye(0), np.eye(0), 0.0, {}, True)
     precision = -hessian(density, point)
     orbit = density.orbit(point)
     basis = linalg.qr(orbit)[0][:, orbit.shape[1] :] if orbit.size else None
@@ -74,8 +83,12 @@ def hessian(density: Density, point: np.ndarray) -> np.ndarray:
             f"{density.model.name} has {size:,} parameters here, and a full Hessian is limited to "
             f"{MAX_PARAMETERS:,}. Drop rare categories or use a smaller model."
         )
-    if 2 * size * density.work > _DIFFERENCING_BUDGET and (table := density.model.hessian_table(density.counts)):
-        return _estimated_hessian(density.model, density.layout, point, table, density.prior_weight)
+    model, padded = density.model, density.padded
+    if 2 * size * density.work > (_DIFFERENCING_BUDGET / 100 if model.exact else _DIFFERENCING_BUDGET):
+        likelihood = model.likelihood_hessian(density.layout.unflatten(point), density.counts)
+        if likelihood is not None:
+            prior = _prior_hessian(padded.model, padded.layout, padded(point), density.parts[0])
+            return likelihood + density.prior_weight * prior[np.ix_(padded.kept, padded.kept)]
 
     matrix = np.empty((size, size))
 
@@ -88,9 +101,6 @@ def hessian(density: Density, point: np.ndarray) -> np.ndarray:
     return matrix + matrix.T
 
 
-def _estimate(model: Model, layout: Layout, point: Array, table: Any, prior_weight: Array) -> Array:
-    prior = jax.hessian(lambda at: model.log_terms(layout.unflatten(at), table)[0])(point)
-    return model.likelihood_hessian(layout.unflatten(point), table) + prior_weight * prior
-
-
-_estimated_hessian = compiled(_estimate, n_static=2)
+@partial(compiled, n_static=2)
+def _prior_hessian(model: Model, layout: Layout, point: Array, table: Any) -> Array:
+    return jax.hessian(lambda at: model.log_terms(layout.unflatten(at), table)[0])(point)

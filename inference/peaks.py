@@ -16,7 +16,8 @@ from .density import Density
 from .fitting.climb import climb
 from .fitting.result import Fit
 from .fitting.search import distinct
-from .gaussian import Gaussian, gaussian_at
+from .fitting.stochastic import is_large
+from .gaussian import Gaussian, gaussian_at, log_normal
 
 #: Optima this many nats below the best are not worth a Hessian.
 _REACH = 10.0
@@ -44,18 +45,38 @@ class Peak:
         points = np.tile(self.gaussian.mean, (_N_DRAWS, 1))
         return float(batches.log_copies(self.density, points, self.gaussian.reference)[0][0])
 
-    def log_target(self, points: np.ndarray) -> batches.ValuesAndGradients:
-        """The log joint of points near the peak, together with all their copies."""
-        joint = batches.log_joint(self.density, points)
+    @cached_property
+    def carrier(self) -> Density:
+        """The density on which chains near the peak move most cheaply."""
+        return self.density.explicit(self.gaussian.mean) or self.density
+
+    def log_target(self, points: np.ndarray, noise: np.ndarray | None = None) -> batches.ValuesAndGradients:
+        """The log joint of points near the peak, together with all their copies.
+
+        With the `carrier`'s `noise`, it is that of both, and the gradient ends with the noise's.
+        """
+        if noise is None:
+            values, gradients = batches.log_joint(self.density, points)
+        else:
+            values, gradients = batches.log_joint(self.carrier, np.hstack([points, noise]))
         if self.gaussian.size == len(self.gaussian.mean):
-            return joint[0] + self._log_relabellings, joint[1]
+            return values + self._log_relabellings, gradients
         copies = batches.log_copies(self.density, points, self.gaussian.reference)
-        return joint[0] + copies[0], joint[1] + copies[1]
+        return values + copies[0], gradients + np.pad(copies[1], [(0, 0), (0, gradients.shape[1] - points.shape[1])])
+
+    def noisy_target(self, points: np.ndarray, rng: np.random.Generator) -> batches.ValuesAndGradients:
+        """A cheap, slightly low estimate of `log_target`, with fresh noise for the rows' latents."""
+        noise = rng.normal(size=(len(points), self.carrier.n_noise))
+        values, gradients = self.log_target(points, noise)
+        return values - log_normal(noise), gradients[:, : points.shape[1]]
 
 
 def find_peaks(density: Density, fit: Fit) -> list[Peak]:
     """The peaks at a fit's optima, the heaviest first."""
     starts = [density.layout.flatten(optimum.sites) for optimum in fit.optima]
+    if is_large(density):  # there are no small steps to take here, and they would change nothing
+        log_prior = batches.log_prior(density, starts[0][None])[0][0]
+        return [_peak(density, gaussian_at(density, starts[0]), fit.log_evidence + log_prior)]
     # The optimiser's integral differs from the accurate one by nearly the same amount all over a peak.
     offset = 0.0 if density.model.exact else fit.log_evidence - density.log_likelihood(starts[0])
     optima = distinct(density, sorted((climb(density, start) for start in starts), key=lambda end: -end.value))

@@ -1,46 +1,19 @@
-"""How inference runs: in float64, compiled for one core at a time, with the cores sharing whole tasks."""
+"""How inference runs: the cores share whole tasks, and progress goes to whoever listens."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from functools import cache, wraps
+from functools import cache
+from threading import Lock
 from typing import Any
 
-import jax
-import numpy as np
 from threadpoolctl import ThreadpoolController
-
-# Our arrays are small, so waking a thread pool for each operation costs more than it saves, and the
-# library fusions run long elementwise formulas five times slower than XLA's own loops.
-_CPU_OPTIONS = {
-    "xla_backend_optimization_level": 1,  # compiles a third sooner, and runs as fast
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 
 _listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
 _in_task = ContextVar("in_task", default=False)
-
-
-def compiled(function: Callable[..., Any], n_static: int = 1) -> Callable[..., Any]:
-    """Compile a function whose first arguments, usually just the model, are static. It returns NumPy."""
-    jitted = jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_CPU_OPTIONS)
-
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        with jax.enable_x64(True):
-            return jax.tree.map(np.asarray, jitted(*arguments))
-
-    return call
-
-
-def on_device(table: Any) -> Any:
-    """Copy a table to the device once, rather than at every call."""
-    with jax.enable_x64(True):
-        return jax.device_put(jax.tree.map(np.array, table))
+_executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 
 
 @cache
@@ -52,6 +25,8 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
     """Run independent tasks on all cores. The results do not depend on how many there are."""
     items = list(items)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if _executor.get() is not None:
+        cores *= 4  # most of the threads then only wait for the workers
     if len(items) < 2:
         return [task(item) for item in items]
 
@@ -72,6 +47,42 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
         finally:
             pool.shutdown(cancel_futures=True)
     return results
+
+
+def farmed_out[T, R](task: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like `in_parallel`, for tasks that are long enough to send to the executor in `using`, if there is one."""
+    if (executor := _executor.get()) is None:
+        return in_parallel(task, items)
+    futures = [executor.submit(task, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@contextmanager
+def using(executor: Any) -> Iterator[None]:
+    """Send long tasks to a Dask client, to an executor that can carry closures, or with None to this process."""
+    token = _executor.set(executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor)
+    try:
+        yield
+    finally:
+        _executor.reset(token)
+
+
+class Once:
+    """Remembers results by key. Threads that ask for the same one wait, and do not repeat the work."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, Lock] = {}
+
+    def __call__[R](self, key: Hashable, compute: Callable[[], R]) -> R:
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._values:
+                self._values[key] = compute()
+            return self._values[key]
 
 
 def report(label: str, done: int = 0, total: int = 0) -> None:

@@ -5,6 +5,7 @@ gradients; it then adjusts the mean, and the scale along each whitened axis.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from .peaks import Peak
 from .runtime import report
 
 _FULL_RANK_UP_TO = 100
-_WINDOW = 25
+_WINDOW, _MAX_STEPS = 25, 1500
 #: The rate is halved whenever a window's bound is no better than the last, and the run ends at this one.
 _FIRST_RATE, _LAST_RATE = 0.2, 0.01
 
@@ -26,8 +27,10 @@ class Approximation(NamedTuple):
     bounds: np.ndarray  # the estimate at each step
 
 
-def approximate(peak: Peak, rng: np.random.Generator, max_steps: int = 1500) -> Approximation:
-    laplace, n_draws = peak.gaussian, batches.n_chains(peak.density)
+def approximate(peak: Peak, rng: np.random.Generator, *, rough: bool = False) -> Approximation:
+    """If `rough`, take a few steps on the peak's noisy target, at a rate that falls on a fixed schedule."""
+    laplace, n_draws = peak.gaussian, batches.n_chains(peak.carrier if rough else peak.density)
+    target = partial(peak.noisy_target, rng=rng) if rough else peak.log_target
     full_rank = laplace.size <= _FULL_RANK_UP_TO
     # In Laplace's whitened coordinates, a draw is centre + factor × noise.
     centre, factor = np.zeros(laplace.size), np.eye(laplace.size) if full_rank else np.ones(laplace.size)
@@ -40,10 +43,10 @@ def approximate(peak: Peak, rng: np.random.Generator, max_steps: int = 1500) -> 
 
     rate = _FIRST_RATE
     bounds: list[float] = []
-    while rate > _LAST_RATE and len(bounds) < max_steps:
+    while rate > _LAST_RATE and len(bounds) < _MAX_STEPS:
         half = rng.normal(size=(n_draws // 2, laplace.size))
         noise = np.vstack([half, -half])
-        values, gradients = peak.log_target(laplace.place(centre + times(noise, factor.T)))
+        values, gradients = target(laplace.place(centre + times(noise, factor.T)))
         bounds.append(np.mean(values + 0.5 * np.sum(noise**2, 1)) + laplace.log_volume + log_determinant())
         # Adding the noise takes out the gradient's part that would be there even at a perfect fit.
         residual = np.nan_to_num(times(gradients @ laplace.root, factor) + noise, posinf=0, neginf=0).clip(-50, 50)
@@ -53,7 +56,9 @@ def approximate(peak: Peak, rng: np.random.Generator, max_steps: int = 1500) -> 
             factor = factor @ (axes * np.exp(stretch.clip(-0.3, 0.3))) @ axes.T
         else:
             factor = factor * np.exp((rate / 2 * np.mean(residual * noise, 0)).clip(-0.3, 0.3))
-        if len(bounds) % _WINDOW == 0 and len(bounds) > _WINDOW:
+        if rough:
+            rate *= 0.965
+        elif len(bounds) % _WINDOW == 0 and len(bounds) > _WINDOW:
             before, last = np.reshape(bounds[-2 * _WINDOW :], (2, _WINDOW))
             if np.median(last) < np.median(before) + last.std() / np.sqrt(_WINDOW) + 1e-3:
                 rate /= 2

@@ -11,21 +11,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
-from ..data import Counts, InputError
+from ..data import Counts, InputError, Throws, as_counts
 from .specs import identity
 
 type Params = dict[str, Any]
 type Table = Any  # a model's own arrangement of the counts: any pytree
 
 _HANDLERS = RLock()
+
+
+class Padding(NamedTuple):
+    """A model as a wider one with idle components or latents, so that several sizes share compiled code."""
+
+    model: Model
+    n_used: int = 0
+    params: Callable[[Params], Params] = dict  # each number is a constant, plus at most one of the originals
+    table: Callable[[Table], Table] = lambda table: table
+
+
+class Explicit(NamedTuple):
+    """A table on which the program has one more site, ``noise``, whose prior is standard normal."""
+
+    table: Table
+    shape: tuple[int, ...]
+    work: float
 
 
 class Model(ABC):
@@ -39,8 +57,10 @@ class Model(ABC):
     symmetries_known = True
     #: Directions in the parameters along which the likelihood never changes.
     n_redundant = 0
-    #: Whether `row_log_prob` is final, or `refinements` gives a better value.
+    #: Whether `row_log_prob` is final, or `accurate_table` gives a better value.
     exact = True
+    #: Whether `exact_log_marginal` is there.
+    has_exact_marginal = False
     #: What `row_latents` has one column for.
     latent_name = "latent"
 
@@ -50,6 +70,18 @@ class Model(ABC):
     @abstractmethod
     def name(self) -> str:
         """A short name for tables."""
+
+    @property
+    def family(self) -> str:
+        """What this model and its other sizes are called, in the plural."""
+        return self.name
+
+    def as_counts(self, data: Any) -> Counts:
+        """What a user's data mean to this model."""
+        return data.counts if isinstance(data, Throws) else as_counts(data)
+
+    def exact_log_marginal(self, counts: Counts) -> float:
+        raise NotImplementedError
 
     @abstractmethod
     def prepare(self, counts: Counts) -> Table:
@@ -109,9 +141,21 @@ class Model(ABC):
         """For each row of the counts, its position in the prepared table."""
         return np.arange(len(counts))
 
-    def refinements(self, counts: Counts) -> Iterator[Table]:
-        """Tables that give independent, accurate estimates of the rows' integrals; one if they are exact."""
-        yield self.prepare(counts)
+    def parts(self, table: Table) -> list[Table]:
+        """Tables of one shape that share out the rows in order. The last may end in rows of no weight."""
+        return [table]
+
+    def accurate_table(self, counts: Counts) -> Table:
+        """The table for `replicated`."""
+        return self.prepare(counts)
+
+    def replicated(self, function: Callable[[Table], Any], table: Table) -> Any:
+        """Stack `function` over independent, accurate rules for the rows' integrals; over one if they are exact."""
+        return jax.tree.map(lambda value: value[None], function(table))
+
+    def explicit(self, counts: Counts, near: Params | None) -> Explicit | None:
+        """The program with the rows' latents as sites, if that is cheaper to anneal `near` there, or anywhere."""
+        return None
 
     def row_means(self, params: Params, table: Table) -> Array:
         """Each row's posterior mean probabilities, (row, category)."""
@@ -142,13 +186,12 @@ class Model(ABC):
         """A guess at the Newton step. It takes NumPy or JAX arrays, with any leading axes."""
         return {name: slope * scales[name] for name, slope in gradient.items()}
 
-    def hessian_table(self, counts: Counts) -> Table | None:
-        """The table for `likelihood_hessian`, if the model has a faster way to it than differencing."""
-        return None
+    def likelihood_hessian(self, params: Params, counts: Counts) -> np.ndarray | None:
+        """The log likelihood's Hessian in the flattened sites, if there is a quicker way than differencing.
 
-    def likelihood_hessian(self, params: Params, table: Table) -> Array:
-        """The log likelihood's Hessian, with the sites flattened in the order of `shapes`."""
-        raise NotImplementedError
+        It may be approximate unless the model is `exact`.
+        """
+        return None
 
     def work(self, counts: Counts) -> float:
         """Roughly the nanoseconds that one gradient takes. Budgets use this, and never the clock."""
@@ -184,9 +227,14 @@ class Model(ABC):
         """The same mixture with another number of components."""
         raise NotImplementedError
 
-    def padded(self, params: Params) -> tuple[Model, Params]:
-        """An equivalent with unused components appended, so that several sizes share compiled code."""
-        return self, params
+    # -- Sharing compiled code
+
+    def padding(self, counts: Counts) -> Padding:
+        return Padding(self)
+
+    def log_prior_of_padding(self, params: Params, n_used: Array) -> Array:
+        """What the idle components or latents add to the log prior."""
+        return jnp.zeros(())
 
     # -- Reporting
 

@@ -116,7 +116,7 @@ class Custom(Model):
     def row_means(self, params: Params, table: _Concrete) -> Array:
         """The paper's ratio of evidences, P(i | F) = P(F with one more i) / P(F), for ordered sequences."""
         cells = table.counts.matrix.toarray()
-        more = (_Concrete(Counts(cells + one)) for one in np.eye(cells.shape[1]))
+        more = (_Concrete(Counts(cells + one, weighted=True)) for one in np.eye(cells.shape[1]))
         log_probs = jnp.stack([self.row_log_prob(params, each) for each in more], axis=1)
         return jax.nn.softmax(log_probs + np.log(cells + 1))
 

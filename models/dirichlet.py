@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import distributions as dist
+from scipy import sparse
 from scipy.special import logsumexp
 
 from ..data import Counts, InputError
 from .base import Params
-from .kernels.special import bounded_exp, digamma_gap, log_rising, rough_trigamma_gap
+from .kernels.compiling import compiled
+from .kernels.special import bounded_exp, digamma_gap, log_rising, rising_slopes, rough_trigamma_gap
 from .kernels.tables import PairTable, distinct_rows
 from .priors import (
     ConcentrationPrior,
@@ -22,7 +25,7 @@ from .priors import (
     require_concentration_prior,
     widened_concentration,
 )
-from .rows import Family, log_given
+from .rows import Derivatives, Family, log_given
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,28 @@ class Dirichlet(Family):
         joining, staying = (jnp.log((jnp.maximum(holders - own, 0) + 0.4) / holders) for own in (0, 1))
         return (1 - shares) * (table.present @ joining) + shares * (table.present @ staying)
 
+    def derivatives(self, components: list[Params], counts: Counts) -> Iterator[tuple[np.ndarray, list[Derivatives]]]:
+        """MacKay's equations 9 and 17, in log u."""
+        rows, n_categories = distinct_rows(counts), counts.shape[1]
+        table = rows.pairs
+        at_pairs = [_pair_terms(component, table) for component in components]
+        by_category = table.pair_category.to_scipy()
+
+        def of_component(pairs: sparse.csr_array, mean: np.ndarray, *terms: np.ndarray) -> Derivatives:
+            value, first, second = terms
+
+            def hessian(weights: np.ndarray) -> np.ndarray:
+                slope, bend = (by_category.T @ (term * (pairs.T @ weights)) for term in (first, second))
+                return np.diag(bend[:-1] + slope[-1] * mean) + (bend[-1] - slope[-1]) * np.outer(mean, mean)
+
+            slopes = (pairs @ (by_category * first[:, None])).toarray()
+            return Derivatives(pairs @ value, slopes[:, :-1] + slopes[:, -1:] * mean, hessian)
+
+        row_pairs, size = table.row_pairs.to_scipy(), max(2**22 // (n_categories * len(components)), 512)
+        for start in range(0, len(rows.multiplicity), size):
+            pairs = row_pairs[start : start + size]
+            yield rows.multiplicity[start : start + size], [of_component(pairs, *terms) for terms in at_pairs]
+
     def work(self, counts: Counts) -> float:
         table = distinct_rows(counts).pairs
         return 1.0 * len(table.row_pairs.forward[0]) + 8.0 * len(table.pair_count) + 10.0 * counts.shape[1]
@@ -173,3 +198,11 @@ def _with_total(params: Params) -> Array:
     """u, followed by α, along the first axis. A stack's components come second."""
     u = bounded_exp(params["log_concentration"]).T
     return jnp.concatenate([u, u.sum(0, keepdims=True)])
+
+
+@partial(compiled, n_static=0)
+def _pair_terms(params: Params, table: PairTable) -> tuple[Array, ...]:
+    """The mean m, and each pair's term with its two derivatives in log u."""
+    u = _with_total(params)
+    at_pairs = table.pair_category @ u
+    return u[:-1] / u[-1], log_rising(at_pairs, table.pair_count), *rising_slopes(at_pairs, table.pair_count)

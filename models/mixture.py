@@ -1,8 +1,9 @@
 """Several clusters: each die comes from one of a few factories."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import jax
@@ -15,12 +16,15 @@ from scipy.special import softmax
 
 from ..data import Counts, InputError
 from ..data.errors import require_integer
-from .base import Params, Table
+from .base import Padding, Params, Table
 from .dirichlet import Dirichlet
+from .kernels.tables import distinct_rows
 from .priors import AnyConcentrationPrior
 from .rows import Family, RowModel, log_given
 
 LOGITS = "weight_logits"
+#: Nanoseconds a gradient, below which idle components cost less than compiling for each size.
+_PAD_BELOW = 8e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,10 @@ class Mixture(RowModel):
         return f"Mixture({self.component.name}, {self.n_components})"
 
     @property
+    def family(self) -> str:
+        return "Dirichlet mixtures" if isinstance(self.component, Dirichlet) else f"mixtures of {self.component.family}"
+
+    @property
     def unimodal(self) -> bool:  # type: ignore[override]
         return self.n_components == 1 and self.component.unimodal
 
@@ -64,26 +72,34 @@ class Mixture(RowModel):
         return self.component.exact
 
     @property
+    def symmetries_known(self) -> bool:  # type: ignore[override]
+        return self.component.symmetries_known
+
+    @property
     def n_redundant(self) -> int:  # type: ignore[override]
         return 1 + self.n_components * self.component.n_redundant
 
     def with_components(self, n_components: int) -> RowModel:
         return Mixture(self.component, n_components) if n_components > 1 else self.component
 
-    @property
-    def n_slots(self) -> int:
-        return -(-self.n_components // 8) * 8 if self.component.exact else self.n_components
+    def padding(self, counts: Counts) -> Padding:
+        slots = np.arange(-(-self.n_components // 8) * 8)
+        if len(slots) * self.component.work(counts) > _PAD_BELOW or not self.component.exact:
+            return Padding(self, self.n_components)
 
-    def padded(self, params: Params) -> tuple["Mixture", Params]:
-        slots = np.arange(self.n_slots)
-        stack = {name: value[slots % self.n_components] for name, value in params.items()}
-        stack[LOGITS] = np.where(slots < self.n_components, stack[LOGITS], -np.inf)
-        return Mixture(self.component, self.n_slots), stack
+        def pad(params: Params) -> Params:
+            stack = {name: value[slots % self.n_components] for name, value in params.items()}
+            return stack | {LOGITS: stack[LOGITS] - 60.0 * (slots >= self.n_components)}
+
+        return Padding(Mixture(self.component, len(slots)), self.n_components, pad)
+
+    def log_prior_of_padding(self, params: Params, n_used: Array) -> Array:
+        stack = stack_of(params)
+        own = self.component.log_priors(stack, next(iter(stack.values())).shape[1]) + _logit().log_prob(params[LOGITS])
+        return jnp.sum(jnp.where(jnp.arange(self.n_components) < n_used, 0, own))
 
     def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
-        # Minus a Gumbel variable is the log of a unit exponential.
-        logit = dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))
-        priors = {LOGITS: logit, **self.component.priors(n_categories)}
+        priors = {LOGITS: _logit(), **self.component.priors(n_categories)}
         return {name: prior.expand([self.n_components]).to_event() for name, prior in priors.items()}
 
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
@@ -93,8 +109,14 @@ class Mixture(RowModel):
     def prepare(self, counts: Counts) -> Table:
         return self.component.prepare(counts)
 
-    def refinements(self, counts: Counts) -> Iterator[Table]:
-        return self.component.refinements(counts)
+    def parts(self, table: Table) -> list[Table]:
+        return self.component.parts(table)
+
+    def accurate_table(self, counts: Counts) -> Table:
+        return self.component.accurate_table(counts)
+
+    def replicated(self, function: Callable[[Table], Any], table: Table) -> Any:
+        return self.component.replicated(function, table)
 
     def log_joint(self, params: Params, table: Table) -> Array:
         """log p_c + log P(F | component c), without the multinomial coefficient: (row, component)."""
@@ -122,9 +144,41 @@ class Mixture(RowModel):
         return draw(jax.random.split(die_key, n_rows), chosen)
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
-        """Copies of one component; a search tells them apart by sharing out the rows."""
-        for start in self.component.starts(counts, rng):
-            yield joined([start] * self.n_components, np.zeros(self.n_components))
+        """Each component starts as if it had to explain every row."""
+        own = self.component.starts(counts, rng)
+        while len(parts := list(islice(own, self.n_components))) == self.n_components:
+            yield joined(parts, np.zeros(self.n_components))
+
+    def start_within(self, counts: Counts, rough: Params, classes: np.ndarray, rng: np.random.Generator) -> Params:
+        """A start from a mixture of the component's `stand_in`, and its class probabilities for the distinct rows."""
+        weights = distinct_rows(counts).multiplicity * classes.T
+        starts = (self.component.starts_within(counts, own, part_of(rough, c), rng) for c, own in enumerate(weights))
+        return joined([next(own) for own in starts], rough[LOGITS])
+
+    def likelihood_hessian(self, params: Params, counts: Counts) -> np.ndarray | None:
+        """MacKay's equation 18: the components' own Hessians, plus the covariance of their gradients."""
+        components = [part_of(params, c) for c in range(self.n_components)]
+        sizes = [1, *(math.prod(shape) for shape in self.component.shapes(counts).values())]
+        width, weight, hessian = sum(sizes), softmax(params[LOGITS]), None
+        for multiplicity, parts in self.component.derivatives(components, counts):
+            hessian = np.zeros((self.n_components * width,) * 2) if hessian is None else hessian
+            classes = softmax([part.log_prob for part in parts] + params[LOGITS][:, None], axis=0)
+            # Each component's logit comes before its own parameters, and has a score of one.
+            scores = [np.column_stack([np.ones(len(multiplicity)), part.scores]) for part in parts]
+            for c, part in enumerate(parts):
+                block = hessian[c * width : (c + 1) * width, c * width : (c + 1) * width]
+                block += (multiplicity * classes[c] * scores[c].T) @ scores[c]
+                block[1:, 1:] += part.hessian(multiplicity * classes[c])
+            mean = np.vstack(
+                [np.sqrt(multiplicity) * share * own.T for share, own in zip(classes, scores, strict=True)]
+            )
+            hessian -= mean @ mean.T
+        if hessian is None:
+            return None
+        hessian[::width, ::width] += len(counts) * (np.outer(weight, weight) - np.diag(weight))
+        by_site = np.split(np.arange(len(hessian)).reshape(-1, width), np.cumsum(sizes), axis=1)
+        order = np.concatenate([site.ravel() for site in by_site])
+        return hessian[np.ix_(order, order)]
 
     def step_scales(self, params: Params, table: Table, floor: Array) -> Params:
         weights = table.multiplicity[:, None] * self.row_latents(params, table)
@@ -139,7 +193,7 @@ class Mixture(RowModel):
         }
 
     def work(self, counts: Counts) -> float:
-        return self.n_components * (self.component.work(counts) + 3.0 * len(self.prepare(counts).multiplicity))
+        return self.n_components * (self.component.work(counts) + 3.0 * len(distinct_rows(counts).multiplicity))
 
     def laplace_allowance(self, counts: Counts) -> float:
         return 3.0 + self.n_components * (self.component.laplace_allowance(counts) - 3.0)
@@ -223,6 +277,11 @@ class Mixture(RowModel):
 def DirichletMixture(n_components: int, concentration_prior: AnyConcentrationPrior = None) -> Mixture:
     """A mixture of Dirichlet distributions: ``Mixture(Dirichlet(concentration_prior), n_components)``."""
     return Mixture(Dirichlet(concentration_prior), n_components)
+
+
+def _logit() -> dist.Distribution:
+    """Minus a Gumbel variable is the log of a unit exponential."""
+    return dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))
 
 
 def stack_of(params: Params) -> Params:

@@ -44,6 +44,10 @@ class Multinomial(Family):
         return "Multinomial"
 
     @property
+    def family(self) -> str:
+        return "multinomials"
+
+    @property
     def _scale(self) -> float:
         return self.bias_scale or BIAS_SCALE
 

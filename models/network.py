@@ -1,8 +1,7 @@
 """A few continuous factors: MacKay's density network."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any
 
 import jax
@@ -16,11 +15,11 @@ from ..data import Counts, InputError
 from ..data.errors import require_integer
 from .base import Params
 from .dirichlet import Dirichlet
-from .kernels import rotations, steps
-from .kernels.blocks import NetworkTable, map_rows, network_table, sum_rows
-from .kernels.hessian import block_hessian
-from .kernels.latent import Integrand, Rows, Weighted, row_cells, weighted_points
-from .kernels.rules import PriorSamples, Rule, random_rule, working_rule
+from .integrals import LatentFamily
+from .kernels import rotations, starts, steps
+from .kernels.blocks import NetworkTable
+from .kernels.integrand import log_normal, network_logits
+from .kernels.rules import PriorSamples, grid_rule
 from .kernels.special import bounded_exp
 from .kernels.tables import distinct_rows
 from .priors import (
@@ -33,14 +32,14 @@ from .priors import (
 )
 from .rows import Family, given
 
-#: Independent estimates behind each reported integral and its error.
-_REPLICATES = 8
 #: A latent counts as used if it carries this share of the logits' variance.
 _USED_SHARE = 0.01
+#: A hidden layer can fold a row's posterior into several modes, which only a grid is sure to find.
+_MOST_CURVED_LATENTS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class DensityNetwork(Family):
+class DensityNetwork(LatentFamily):
     """Each row has latents x ~ N(0, I), and q = softmax(b + Wx): MacKay's equation 19.
 
     The program integrates each row's x out, by importance sampling around the row's mode.
@@ -56,6 +55,11 @@ class DensityNetwork(Family):
     scatter : bool
         Draw q ~ Dirichlet(exp(b + Wx)), around the manifold. b then has the Dirichlet's default prior unless
         `bias_scale` is a number or another `ConcentrationPrior`.
+    n_hidden : int
+        Bend the manifold by a layer of this many units: the logits are b + W tanh(c + Vx), with the further
+        sites ``hidden_bias`` (c) and ``hidden_weights`` (V), both N(0, 1). It takes one to three latents.
+    latent_df : float, optional
+        Draw x from Student's multivariate t with this many degrees of freedom, two or more, to allow for outliers.
     estimator : PriorSamples or DiagonalImportance, optional
         One of the paper's estimators, in place of the accurate integral.
 
@@ -71,6 +75,8 @@ class DensityNetwork(Family):
     bias_scale: float | ConcentrationPrior | None = None
     weight_scale: float | None = None
     scatter: bool = False
+    n_hidden: int = field(default=0, kw_only=True)
+    latent_df: float | None = field(default=None, kw_only=True)
     estimator: PriorSamples | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -81,31 +87,41 @@ class DensityNetwork(Family):
         require_scale("weight_scale", self.weight_scale)
         if not isinstance(self.estimator, PriorSamples | None):
             raise InputError("estimator must be PriorSamples(n) or DiagonalImportance(n).")
+        require_integer("n_hidden", self.n_hidden, 0)
+        object.__setattr__(self, "n_hidden", int(self.n_hidden))
+        if self.n_hidden and not 0 < self.n_latents <= _MOST_CURVED_LATENTS:
+            raise InputError(f"A hidden layer takes 1 to {_MOST_CURVED_LATENTS} latents, not {self.n_latents}.")
+        require_scale("latent_df", self.latent_df)
+        if self.latent_df is not None and (self.latent_df < 2 or self.exact):
+            raise InputError("latent_df must be 2 or more, and needs a latent and the default estimator.")
 
     @property
     def name(self) -> str:
-        return f"DensityNetwork({self.n_latents}{', scatter=True' * self.scatter})"
+        options = {"scatter": self.scatter, "n_hidden": self.n_hidden, "latent_df": self.latent_df}
+        return f"DensityNetwork({self.n_latents}{''.join(f', {k}={value}' for k, value in options.items() if value)})"
+
+    @property
+    def family(self) -> str:
+        return "scatter networks" if self.scatter else "density networks"
 
     @property
     def unimodal(self) -> bool:  # type: ignore[override]
         return self.n_latents == 0
 
     @property
-    def exact(self) -> bool:  # type: ignore[override]
-        return self.n_latents == 0 or self.estimator is not None
-
-    @property
     def symmetries_known(self) -> bool:  # type: ignore[override]
-        return self.estimator is None  # fixed samples break the rotations into many separate modes
+        # Fixed samples break the rotations into many separate modes, and hidden units trade places freely.
+        return self.estimator is None and not self.n_hidden
 
     @property
     def n_redundant(self) -> int:  # type: ignore[override]
-        shifts = 0 if self.scatter else self.n_latents + 1
+        shifts = 0 if self.scatter else self._n_inputs + 1
         return shifts + self.n_latents * (self.n_latents - 1) // 2
 
     @property
-    def _form(self) -> Integrand:
-        return Integrand(self.scatter)
+    def _n_inputs(self) -> int:
+        """The columns of W."""
+        return self.n_hidden or self.n_latents
 
     @property
     def _bias_prior(self) -> float | ConcentrationPrior:
@@ -121,106 +137,60 @@ class DensityNetwork(Family):
             bias = concentration_distribution(self._bias_prior, n_categories)
         else:
             bias = dist.Normal(0.0, self._bias_prior).expand([n_categories]).to_event()
-        loadings = dist.Normal(0.0, self._weight_scale).expand([n_categories, self.n_latents]).to_event()
-        return {"bias": bias, "loadings": loadings}
+        loadings = dist.Normal(0.0, self._weight_scale).expand([n_categories, self._n_inputs]).to_event()
+        hidden = {name: dist.Normal().expand(shape).to_event() for name, shape in self._hidden_shapes.items()}
+        return {"bias": bias, "loadings": loadings, **hidden}
+
+    @property
+    def _hidden_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {"hidden_bias": (self.n_hidden,), "hidden_weights": (self.n_hidden, self.n_latents)}
+        return shapes if self.n_hidden else {}
 
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
         if self.n_latents > counts.shape[1]:
             raise InputError(f"{self.name} has more latents than the {counts.shape[1]} categories can use.")
-        return {"bias": (counts.shape[1],), "loadings": (counts.shape[1], self.n_latents)}
+        return {"bias": (counts.shape[1],), "loadings": (counts.shape[1], self._n_inputs), **self._hidden_shapes}
 
-    # -- The integral over the latents
-
-    def _table(self, counts: Counts, make_rule: Callable[..., Rule], size: int, seed: int = 0) -> NetworkTable:
-        rng = np.random.default_rng(seed)
-        rules = (make_rule(self.n_latents, size, rng) for _ in count())
-        if self.estimator is not None:
-            rules = iter([self.estimator.rule(self.n_latents)])  # type: ignore[assignment]
-        return network_table(distinct_rows(counts), rules, compact=self.scatter)
-
-    def _n_nodes(self, counts: Counts) -> int:
-        # Nodes are cheap where there are few cells, and least needed where many categories inform each row.
-        n_rows, n_categories = distinct_rows(counts).matrix.shape
-        size = max(2**17 // (n_rows * n_categories), 640 // n_categories, 2 * self.n_latents, 4)
-        return min(size, max(64, 21 * self.n_latents))
-
-    def prepare(self, counts: Counts) -> NetworkTable:
-        return self._table(counts, working_rule, self._n_nodes(counts))
-
-    def refinements(self, counts: Counts) -> Iterator[NetworkTable]:
-        if self.exact:
-            return iter([self.prepare(counts)])
-        size = 2 ** int(np.clip(np.log2(2**22 / np.prod(distinct_rows(counts).matrix.shape)), 6, 11))
-        return (self._table(counts, random_rule, size, seed) for seed in range(_REPLICATES))
-
-    def _points(self, params: Params, rows: Rows) -> Weighted:
-        return weighted_points(self._form, self.estimator, params, rows)
-
-    def _posterior_mean(self, params: Params, table: NetworkTable, of: Callable[[Rows, Weighted], Array]) -> Array:
-        def mean(rows: Rows) -> Array:
-            points = self._points(params, rows)
-            return jnp.sum(jax.nn.softmax(points.log_weights) * of(rows, points), -1).T
-
-        return map_rows(mean, table)
-
-    def log_sequence_prob(self, params: Params, table: NetworkTable) -> Array:
-        return map_rows(lambda rows: jax.nn.logsumexp(self._points(params, rows).log_weights, 1), table)
-
-    def row_means(self, params: Params, table: NetworkTable) -> Array:
-        def q(rows: Rows, points: Weighted) -> Array:
-            if not self.scatter:
-                return jax.nn.softmax(points.logits, 0)
-            updated = bounded_exp(points.logits) + row_cells(rows, table.n_categories)[..., None]
-            return updated / updated.sum(0)
-
-        return self._posterior_mean(params, table, q)
-
-    def row_latents(self, params: Params, table: NetworkTable) -> Array:
-        return self._posterior_mean(params, table, lambda _, points: points.latents)
+    def log_prior_of_padding(self, params: Params, n_used: Array) -> Array:
+        return (self.n_latents - n_used) * len(params["bias"]) * dist.Normal(0.0, self._weight_scale).log_prob(0.0)
 
     def draw_log_q(self, key: Array, params: Params, n_rows: int) -> Array:
-        latent_key, scatter_key = jax.random.split(key)
-        logits = self._form.logits(params, jax.random.normal(latent_key, (self.n_latents, n_rows))).T
+        latent_key, scale_key, scatter_key = jax.random.split(key, 3)
+        x = jax.random.normal(latent_key, (self.n_latents, n_rows))
+        if self.latent_df is not None:
+            x *= jnp.sqrt(self.latent_df / jax.random.chisquare(scale_key, self.latent_df, (n_rows,)))
+        logits = network_logits(params, x).T
         if self.scatter:
             logits = jax.random.loggamma(scatter_key, bounded_exp(logits))
         return jax.nn.log_softmax(logits)
 
     # -- Search
 
+    @property
+    def stand_in(self) -> Family:
+        return Dirichlet()
+
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
-        log_u = next(Dirichlet().starts(counts, rng))["log_concentration"]
-        return steps.principal_starts(distinct_rows(counts), log_u, self.n_latents, self.scatter, rng)
+        rough = next(self.stand_in.starts(counts, rng))
+        return self.starts_within(counts, distinct_rows(counts).multiplicity, rough, rng)
+
+    def starts_within(self, counts: Counts, weights: np.ndarray, rough: Params, rng: Any) -> Iterator[Params]:
+        log_u, rows = rough["log_concentration"], distinct_rows(counts)
+        # The latents will explain part of the spread, which leaves less to the scatter.
+        bias = log_u + 0.5 * (self.n_latents > 0) if self.scatter else log_u - log_u.mean()
+        if self.n_hidden:
+            return starts.curved_starts(rows, weights, bias, log_u, (self.n_hidden, self.n_latents), rng)
+        linear = starts.linear_starts(rows, weights, bias, log_u, self.n_latents, rng)
+        return (start | {"loadings": start["loadings"] * (0.6 if self.scatter else 1)} for start in linear)
 
     def stacked_step_scales(self, stack: Params, table: NetworkTable, weights: Array, floor: Array) -> Params:
+        if self.n_hidden:
+            scale = 1 / (weights.sum(0) + 1)
+            return {name: (jnp.ones(value.shape[::-1]) * scale).T for name, value in stack.items()}
         return jax.lax.map(lambda one: steps.step_scales(self._form, one[0], table, one[1], floor), (stack, weights.T))
 
     def precondition(self, gradient: Params, scales: Params) -> Params:
-        return steps.precondition(gradient, scales)
-
-    def improve(self, stack: Params, table: NetworkTable, weights: Array, prior_weight: Array) -> Params:
-        gradient = jax.grad(lambda at: jnp.sum(weights * self.log_sequence_probs(at, table)))(stack)
-        pull = self.prior_gradient(stack, table.n_categories)
-        gradient = jax.tree.map(lambda own, prior: own + prior_weight * prior, gradient, pull)
-        step = self.precondition(gradient, self.stacked_step_scales(stack, table, weights, jnp.ones(())))
-        return jax.tree.map(lambda value, move: value + jnp.clip(move / 2, -0.5, 0.5), stack, step)
-
-    def hessian_table(self, counts: Counts) -> NetworkTable | None:
-        if self.exact:
-            return None
-        n_rows, n_categories = distinct_rows(counts).matrix.shape
-        affordable = 3e10 / (n_rows * (n_categories * (self.n_latents + 1)) ** 2)
-        return self._table(counts, working_rule, int(np.clip(affordable, max(4 * self.n_latents, 32), 512)))
-
-    def likelihood_hessian(self, params: Params, table: NetworkTable) -> Array:
-        def block(rows: Rows, weights: Array) -> Array:
-            return block_hessian(self._form, params["loadings"], rows, self._points(params, rows), weights)
-
-        return sum_rows(block, table, table.multiplicity)
-
-    def work(self, counts: Counts) -> float:
-        n_rows, n_categories = distinct_rows(counts).matrix.shape
-        per_category = (20 + 6 * self._n_nodes(counts)) * (5 if self.scatter else 1)
-        return n_rows * (n_categories * (per_category + self.n_latents**2) + 8.0 * self.n_latents**3)
+        return super().precondition(gradient, scales) if self.n_hidden else steps.precondition(gradient, scales)
 
     def laplace_allowance(self, counts: Counts) -> float:
         # The posterior widens as W grows, so with few rows most of its mass lies at larger W than the mode.
@@ -233,22 +203,25 @@ class DensityNetwork(Family):
         bias, loadings = params["bias"], params["loadings"]
         if not self.scatter:
             bias, loadings = bias - bias.mean(), loadings - loadings.mean(0)
-        # The paper's estimators fit W to their fixed samples, so its rotation is no longer free.
-        return {"bias": bias, "loadings": loadings if self.exact else rotations.principal(loadings)}
+        return params | {"bias": bias, "loadings": rotations.principal(loadings) if self._follows_modes else loadings}
+
+    # Shared nodes do not turn with W, so only a network that follows its modes is free to rotate.
 
     def reference(self, params: Params) -> Params:
-        return params | {"loadings": rotations.full_rank(params["loadings"])}
+        return params | {"loadings": rotations.full_rank(params["loadings"])} if self._follows_modes else params
 
     def align(self, params: Params, reference: Params) -> Params:
-        if self.exact:
+        if not self._follows_modes:
             return params
         return params | {"loadings": rotations.closest(params["loadings"], reference["loadings"])}
 
     def orbit(self, reference: Params) -> list[Params]:
-        return [] if self.exact else [{"loadings": step} for step in rotations.tangents(reference["loadings"])]
+        return [{"loadings": step} for step in rotations.tangents(reference["loadings"])] if self._follows_modes else []
 
     def log_copies(self, params: Params, reference: Params) -> Array:
-        return jnp.zeros(()) if self.exact else rotations.log_orbit_volume(params["loadings"], reference["loadings"])
+        if not self._follows_modes:
+            return jnp.zeros(())
+        return rotations.log_orbit_volume(params["loadings"], reference["loadings"])
 
     def signature(self, params: Params) -> np.ndarray:
         root_mean = np.sqrt(softmax(params["bias"], axis=-1))
@@ -263,35 +236,56 @@ class DensityNetwork(Family):
         return {**params, "singular_values": jnp.sqrt(variances + 1e-30), "effective_dimension": used.sum()}
 
     def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
-        return {name: value for name, value in self.describe(params).items() if name != "effective_dimension"}
+        described = self.describe(params)
+        if self.n_hidden:  # many settings of the units draw the same curve
+            return {"centre": self._moments(params)[0], "singular_values": described["singular_values"]}
+        return {name: value for name, value in described.items() if name != "effective_dimension"}
 
     def describe_pairs(self, params: Params) -> dict[str, Array]:
         """The centred WWᵀ, which is the same in every rotation."""
         return {"covariance": self._centred(params) @ self._centred(params).T}
 
     def _centred(self, params: Params) -> Array:
-        return params["loadings"] - params["loadings"].mean(0)
+        loadings = self._moments(params)[1] if self.n_hidden else params["loadings"]
+        return loadings - loadings.mean(0)
+
+    def _moments(self, params: Params) -> tuple[Array, Array]:
+        """With a hidden layer, the mean of the logits under a normal x, and a root of their covariance."""
+        rule = grid_rule(self.n_latents, 64 * 4**self.n_latents, np.random.default_rng(0))
+        shares = jnp.exp(rule.log_weights + log_normal(rule.nodes))
+        units = jnp.tanh(params["hidden_bias"][:, None] + params["hidden_weights"] @ rule.nodes)
+        centred = units - units @ shares[:, None]
+        root = jnp.linalg.cholesky(shares * centred @ centred.T + 1e-7 * jnp.eye(self.n_hidden))
+        centre = params["bias"] + params["loadings"] @ units @ shares
+        return centre if self.scatter else centre - centre.mean(), params["loadings"] @ root
 
     @property
     def dims(self) -> Mapping[str, tuple[str, ...]]:
+        inputs = "unit" if self.n_hidden else "latent"
         return {
             "bias": ("category",),
-            "loadings": ("category", "latent"),
-            "singular_values": ("latent",),
+            "loadings": ("category", inputs),
+            "hidden_bias": ("unit",),
+            "hidden_weights": ("unit", "latent"),
+            "centre": ("category",),
+            "singular_values": (inputs,),
             "effective_dimension": (),
             "covariance": ("category", "other_category"),
         }
 
     def encode(self, values: Mapping[str, Any]) -> Params:
-        bias, loadings = given(values, "bias", 1), given(values, "loadings", 2)
-        if loadings.shape != (len(bias), self.n_latents):
-            raise InputError(f"'loadings' must have shape {(len(bias), self.n_latents)}, not {loadings.shape}.")
-        return {"bias": bias, "loadings": loadings}
+        params = {"bias": given(values, "bias", 1)}
+        for name, shape in {"loadings": (len(params["bias"]), self._n_inputs), **self._hidden_shapes}.items():
+            params[name] = given(values, name, len(shape))
+            if params[name].shape != shape:
+                raise InputError(f"{name!r} must have shape {shape}, not {params[name].shape}.")
+        return params
 
     def describe_priors(self) -> dict[str, str]:
         bias = self._bias_prior
         priors = {"bias": f"exp(b) = αm, {bias}" if isinstance(bias, ConcentrationPrior) else f"N(0, {bias:.3g}²)"}
-        return priors | ({"loadings": f"N(0, {self._weight_scale:.3g}²)"} if self.n_latents else {})
+        loadings = {"loadings": f"N(0, {self._weight_scale:.3g}²)"} if self.n_latents else {}
+        return priors | loadings | dict.fromkeys(self._hidden_shapes, "N(0, 1)")
 
     def with_prior_width(self, factor: float) -> "DensityNetwork":
         bias = self._bias_prior

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ class RowModel(Model):
             if isinstance(counts, jax.core.Tracer):
                 raise InputError("The counts are tabulated before tracing; leave jit_model_args off.")
             counts = as_counts(counts)
-            _require_precision(counts)
+            require_precision(counts.totals, counts.shape[1])
             params = self._sample_sites(counts.shape[1])
             # Copies, because JAX ties an array that a trace has closed over to that trace's precision.
             table = jax.tree.map(np.array, self.prepare(counts))
@@ -94,6 +94,14 @@ class RowModel(Model):
         return jax.random.multinomial(roll_key, totals.astype(q.dtype), q).astype(int)
 
 
+class Derivatives(NamedTuple):
+    """One component's derivatives on some rows, in its flattened sites."""
+
+    log_prob: np.ndarray  # (row,)
+    scores: np.ndarray  # (row, parameter)
+    hessian: Callable[[np.ndarray], np.ndarray]  # of the sum, given each row's weight
+
+
 class Family(RowModel):
     """A row model that can also be a mixture's component.
 
@@ -105,9 +113,31 @@ class Family(RowModel):
     def stacked_step_scales(self, stack: Params, table: Table, weights: Array, floor: Array) -> Params:
         """`step_scales` for each component."""
 
-    @abstractmethod
+    @property
+    def stand_in(self) -> Family:
+        """The family by which a mixture's search clusters the rows. It needs `improve`."""
+        return self
+
+    def starts_within(self, counts: Counts, weights: np.ndarray, rough: Params, rng: Any) -> Iterator[Params]:
+        """Starting points for a cluster, given its weights on the distinct rows and its fit by the `stand_in`."""
+        yield rough
+
     def improve(self, stack: Params, table: Table, weights: Array, prior_weight: Array) -> Params:
         """One step uphill on the weighted log likelihood plus `prior_weight` × the log prior."""
+        raise NotImplementedError
+
+    def derivatives(self, components: list[Params], counts: Counts) -> Iterator[tuple[np.ndarray, list[Derivatives]]]:
+        """For one share of the distinct rows after another, their multiplicities and each component's derivatives.
+
+        There are none if the family has no closed form.
+        """
+        return iter(())
+
+    def likelihood_hessian(self, params: Params, counts: Counts) -> np.ndarray | None:
+        total = None
+        for multiplicity, (own,) in self.derivatives([params], counts):
+            total = own.hessian(multiplicity) if total is None else total + own.hessian(multiplicity)
+        return total
 
     @abstractmethod
     def signature(self, params: Params) -> np.ndarray:
@@ -178,11 +208,11 @@ def log_given(values: Mapping[str, Any], name: str, ndim: int, *, normalise: boo
     return np.log(np.maximum(array / array.sum() if normalise else array, np.finfo(float).tiny))
 
 
-def _require_precision(counts: Counts) -> None:
+def require_precision(totals: np.ndarray, n_categories: int) -> None:
     if jax.config.jax_enable_x64:
         return
     # Each row cancels terms of size F log F, and the sum over rows is rounded once more.
-    sizes = counts.totals * np.log(counts.totals + counts.shape[1])
+    sizes = totals * np.log(totals + n_categories)
     error = np.finfo(np.float32).eps * (4 * np.linalg.norm(sizes) + sizes.sum() / 2)
     if error > _FLOAT32_TOLERANCE:
         raise InputError(

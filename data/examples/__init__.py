@@ -6,7 +6,7 @@ import pandas as pd
 
 from ..counts import Counts
 from ..errors import require_choice
-from ..reading import read_counts
+from ..readers.tables import read_counts
 
 NAMES = ("toy1", "toy2", "pfam", "twins")
 _FOLDER = Path(__file__).parent

@@ -1,114 +1,91 @@
 """Grow each family of models until it stops improving."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import partial
 
-from ...data import Counts
-from ...models import DensityNetwork, Dirichlet, DirichletMixture, Model, Multinomial
+import numpy as np
+
+from ...models import DensityNetwork, Dirichlet, DirichletMixture, Mixture, Model, Multinomial
 from ...models.kernels.tables import distinct_rows
 from ..integrating.marginal import Integrator
 from ..runtime import in_parallel
+from .ladder import Ladder
 
-#: Large sizes are tried in larger strides; the gaps beside the best are filled in afterwards.
-_SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
-#: No family grows past this many parameters, where Hessians start to take minutes.
-_MAX_PARAMETERS = 5000
-#: At unit effort, a family that is not in contention stops at this many.
-_MAX_TRAILING = 1500
+#: Mixtures of networks are tried while there are this many rows for each parameter.
+_ROWS_PER_PARAMETER = 10
 
 
-@dataclass
-class Ladder:
-    """One family, and the sizes tried so far."""
-
-    label: str
-    counts: Counts
-    make: Callable[[int], Model]
-    #: The largest size that the table could use at all, and the parameters that each step adds.
-    natural_limit: int
-    parameters_per_step: int
-    values: dict[int, float] = field(default_factory=dict)
-    #: Why growth stopped while the family was still improving, if it did.
-    cut_short: str | None = None
-
-    @property
-    def best_size(self) -> int:
-        return max(self.values, key=self.values.__getitem__)
-
-    def next_size(self, leader: float, effort: float) -> int | None:
-        """The next size to try, given the best value in any family."""
-        if not self.values:
-            return 1
-        largest, best = max(self.values), self.best_size
-        behind = leader - self.values[best] - 2 * self._allowance(best)
-        if self._may_improve() and not self.cut_short:
-            least = 2 * largest if self._climbing_steeply() else largest + 1
-            size = min(next((size for size in _SIZES if size >= least), _SIZES[-1]), self.natural_limit)
-            n_parameters = size * self.parameters_per_step
-            out_of_reach = largest >= 4 and behind > 3 * effort * self._gain_of_last_doubling()
-            if size <= largest or n_parameters > _MAX_PARAMETERS:
-                self.cut_short = "reached the limit of the search"
-            elif behind > 0 and largest >= 4 and (out_of_reach or n_parameters > effort * _MAX_TRAILING):
-                self.cut_short = f"were {leader - self.values[best]:,.0f} nats behind; a higher effort goes further"
-            else:
-                return size
-        # A size that was skipped may beat both its neighbours by a good part of the step up to them.
-        below = max((size for size in self.values if size < best), default=best)
-        hidden = (self.values[best] - self.values[below]) / 2
-        worthwhile = leader - self.values[best] < hidden + 10 and not (self.cut_short and behind > 0)
-        return self._gap_beside(best) if worthwhile else None
-
-    def _allowance(self, size: int) -> float:
-        return self.make(size).laplace_allowance(self.counts)
-
-    def _may_improve(self) -> bool:
-        """A small family gets a second try after a step that loses no more than Laplace's error could."""
-        largest, best = max(self.values), self.best_size
-        narrow_loss = self.values[best] - self.values[largest] < self._allowance(largest)
-        second_try = largest == best + 1 and largest < 8 and narrow_loss
-        return largest < self.natural_limit and (largest == best or second_try)
-
-    def _gain_of_last_doubling(self) -> float:
-        largest = max(self.values)
-        return self.values[largest] - self.values[max(size for size in self.values if 2 * size <= largest)]
-
-    def _climbing_steeply(self) -> bool:
-        """Whether the last step gained so much that the best size must be far off."""
-        if len(self.values) < 2:
-            return False
-        before, last = sorted(self.values)[-2:]
-        return self.values[last] - self.values[before] > 8 * self.parameters_per_step * (last - before)
-
-    def _gap_beside(self, best: int) -> int | None:
-        below = max((size for size in self.values if size < best), default=best)
-        above = min((size for size in self.values if size > best), default=best)
-        halfway = [(size + best) // 2 for size in (below, above) if abs(size - best) > max(1, best // 8)]
-        return halfway[0] if halfway else None
-
-
-def default_ladders(counts: Counts) -> list[Ladder]:
+def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
+    """Fit each family's sizes, judged by Laplace's value. Return every model tried, and the ladders."""
+    counts = integrator.counts
     n_rows, n_categories = distinct_rows(counts).matrix.shape
-    return [
-        Ladder(
-            "Dirichlet mixtures",
-            counts,
-            lambda size: DirichletMixture(size) if size > 1 else Dirichlet(),
-            n_rows,
-            n_categories + 1,
-        ),
-        Ladder("Density networks", counts, DensityNetwork, min(n_rows, n_categories) - 1, n_categories),
-    ]
+    ladder = partial(Ladder, counts, integrator.search_effort)
+    mixtures = ladder(lambda size: DirichletMixture(size) if size > 1 else Dirichlet(), n_rows)
+    plain, scattered = (
+        ladder(partial(DensityNetwork, scatter=scatter), min(n_rows, n_categories) - 1) for scatter in (False, True)
+    )
+    ladders, tried = [scattered, mixtures, plain], {Multinomial(): integrator.occupied_laplace(Multinomial())}
+
+    def value(model: Model) -> float:
+        tried[model] = integrator.occupied_laplace(model)  # type: ignore[index]
+        return tried[model]  # type: ignore[index]
+
+    _climb(ladders, value, tried[Multinomial()])
+    # A scatter network with little scatter is nearly a plain one, which may have been given up too soon.
+    if scattered.values and (size := scattered.best_size) not in plain.values:
+        sites = integrator.fit(scattered.make(size)).sites
+        if np.exp(sites["bias"] + np.sum(sites["loadings"] ** 2, 1) / 2).sum() > 3 * np.median(counts.totals):
+            plain.values[size], plain.cut_short = value(plain.make(size)), None
+            _climb(ladders, value, max(tried.values()))
+
+    if networks := [each for each in (plain, scattered) if each.values]:
+        best = max(networks, key=lambda each: each.values[each.best_size])
+        # Clusters take over some of the work of the latents.
+        component = best.make(max(size for size in best.values if size <= (best.best_size + 1) // 2))
+        ladders.append(mixed := _mixtures_of(component, integrator, value))  # type: ignore[arg-type]
+        _climb([mixed], value, max(tried.values()))
+        if mixed.best_size > 1:
+            _vary_latents(mixed, value)
+    return sorted(tried, key=lambda model: (model.family, model.n_components, model.name)), ladders
 
 
-def grow(integrator: Integrator, ladders: list[Ladder]) -> list[Model]:
-    """Fit each family's sizes, judged by Laplace's value, and return every model tried."""
-    leader = integrator.occupied_laplace(Multinomial())
-    ladders = [ladder for ladder in ladders if ladder.natural_limit > 0]
-    while steps := [
-        (ladder, size) for ladder in ladders if (size := ladder.next_size(leader, integrator.search_effort))
-    ]:
-        values = in_parallel(lambda step: integrator.occupied_laplace(step[0].make(step[1])), steps)
-        for (ladder, size), value in zip(steps, values, strict=True):
-            ladder.values[size] = value
-        leader = max(leader, *values)
-    return [Multinomial(), *(ladder.make(size) for ladder in ladders for size in sorted(ladder.values))]
+def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float) -> None:
+    """The first sizes do not depend on the other families, so each family takes those at its own pace."""
+
+    def start(ladder: Ladder) -> None:
+        while (size := ladder.next_size(-np.inf)) and max(ladder.values, default=0) < 4:
+            ladder.values[size] = value(ladder.make(size))
+
+    def step(ladder: Ladder) -> bool:
+        if size := ladder.next_size(leader):
+            ladder.values[size] = value(ladder.make(size))
+        return bool(size)
+
+    in_parallel(start, ladders)
+    while True:
+        leader = max(leader, *(max(ladder.values.values(), default=leader) for ladder in ladders))
+        if not any(in_parallel(step, ladders)):
+            return
+
+
+def _mixtures_of(component: DensityNetwork, integrator: Integrator, value: Callable[[Model], float]) -> Ladder:
+    counts = integrator.counts
+    supported = len(counts) // (_ROWS_PER_PARAMETER * (counts.shape[1] * (component.n_latents + 1) + 1))
+    make = Mixture(component, 2).with_components
+    return Ladder(counts, integrator.search_effort, make, supported, {1: value(component)})
+
+
+def _vary_latents(mixed: Ladder, value: Callable[[Model], float]) -> None:
+    """At the best number of components, step the number of latents down or up while that gains."""
+    best: Mixture = mixed.make(mixed.best_size)  # type: ignore[assignment]
+    first = best.component.n_latents  # type: ignore[attr-defined]
+    for stride in (max(first // 3, 1), -max(first // 3, 1)):
+        size = first + stride
+        while 0 < size < mixed.counts.shape[1]:
+            model = Mixture(replace(best.component, n_latents=size), best.n_components)  # type: ignore[type-var]
+            if not mixed.affords(model) or value(model) < value(best):
+                break
+            best, size = model, size + stride
+        if size != first + stride:
+            return

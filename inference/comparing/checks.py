@@ -13,7 +13,7 @@ from ...data.errors import require_integer
 from ...models import Model
 from ..fitting.fit import fit
 from ..integrating.marginal import Integrator
-from ..runtime import report
+from ..runtime import in_parallel
 from .ranking import in_doubt, weigh
 
 #: How much narrower and wider the other priors are.
@@ -57,13 +57,15 @@ def assign_folds(counts: Counts, model: Model, folds: int, groups: Any, seed: in
 def held_out(counts: Counts, models: Mapping[str, Model], fold: np.ndarray, seed: int, effort: float) -> pd.DataFrame:
     """Each row's score under the MAP fit to the other folds: (row, model)."""
     scores = np.empty((len(counts), len(models)))
-    for k in range(fold.max() + 1):
-        report("Cross-validating", k, fold.max() + 1)
+
+    def score_fold(k: int) -> None:
         train, test = counts[fold != k], counts[fold == k]
         if not train.matrix.nnz:
             raise InputError("One fold holds every nonzero count, which leaves nothing to train on.")
         for column, model in enumerate(models.values()):
             scores[fold == k, column] = fit(model, train, seed=seed, effort=effort).score(test)
+
+    in_parallel(score_fold, range(fold.max() + 1), "Cross-validating")
     return pd.DataFrame(scores, index=counts.rows, columns=list(models))
 
 

@@ -1,5 +1,6 @@
 """Which kind of factory made these dice?"""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -12,9 +13,11 @@ from ...data.errors import first_names, require_choice, require_positive
 from ...models import Model, Multinomial
 from ..fitting.fit import checked_counts, checked_model
 from ..integrating.marginal import METHODS, Integrator
+from ..runtime import using
 from . import checks
-from .candidates import Ladder, default_ladders, grow
+from .candidates import grow
 from .groups import GroupComparison
+from .ladder import Ladder
 from .ranking import weigh
 from .result import Comparison
 
@@ -34,6 +37,8 @@ def compare(
     sensitivity: bool = False,
     seed: int = 0,
     effort: float = 1.0,
+    executor: Any = None,
+    folder: str | os.PathLike[str] | None = None,
 ) -> Any:
     """Fit models, and rank them by their marginal likelihoods.
 
@@ -41,7 +46,8 @@ def compare(
     ----------
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
     models : list of Model, or dict of name to Model, optional
-        By default the multinomial, Dirichlet mixtures and density networks, each grown until it stops improving.
+        By default the multinomial, Dirichlet mixtures, networks with and without scatter and, given ten rows for
+        each parameter, mixtures of networks. Each family grows until it stops improving.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
         "auto" anneals the models in contention, harder while the lead is in doubt, and leaves those far
         behind at Laplace's value. Any other method is used for every model.
@@ -60,6 +66,10 @@ def compare(
     seed : int
     effort : float
         Scales the work of both the search and the annealing.
+    executor : Dask client, optional
+        Run the candidates' restarts and chains on its workers. The result is the same.
+    folder : path, optional
+        Save each finished model there, and reuse those made from the same counts and settings.
 
     Returns
     -------
@@ -72,7 +82,10 @@ def compare(
     >>> result.best.model.name
     'Dirichlet'
     """
-    table = checked_counts(counts, seed)
+    named = None if models is None else _named(models)
+    # To the gambler's models, a plain list is a sequence of throws and not one row.
+    reader = max((named or {"": Multinomial()}).values(), key=lambda model: model.has_exact_marginal)
+    table = checked_counts(reader.as_counts(counts), seed)
     require_choice("method", method, METHODS)
     require_positive("effort", effort)
     if not isinstance(loo, bool):
@@ -82,7 +95,7 @@ def compare(
     related = None if groups is None else checks.row_labels(table, groups, "groups").to_numpy()
     run = partial(
         _compare,
-        None if models is None else _named(models),
+        named,
         method,
         prior,
         loo,
@@ -90,6 +103,8 @@ def compare(
         sensitivity,
         seed,
         effort,
+        executor,
+        folder,
     )
     if by is None:
         return run(table, related)
@@ -111,19 +126,21 @@ def _compare(
     sensitivity: bool,
     seed: int,
     effort: float,
+    executor: Any,
+    folder: str | os.PathLike[str] | None,
     counts: Counts,
     related: np.ndarray | None,
 ) -> Comparison:
     fold = None if folds is None else checks.assign_folds(counts, Multinomial(), folds, related, seed)
-    integrator, ladders = Integrator(counts, seed, effort), [] if models else default_ladders(counts)
-    if models is None:
-        models = _named(grow(integrator, ladders))
-    log_prior = _log_prior(models, prior, strict=not ladders)
-    marginals = weigh(integrator, models, log_prior, method, effort, searched=bool(ladders))
-
-    columns = [pd.DataFrame(index=list(models))]
-    if fold is not None:
-        columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
+    integrator, columns = Integrator(counts, seed, effort, folder), []
+    with using(executor):
+        tried, ladders = ([], []) if models else grow(integrator)
+        models = models or _named(tried)
+        log_prior = _log_prior(models, prior, strict=not ladders)
+        marginals = weigh(integrator, models, log_prior, method, effort, searched=bool(ladders))
+        columns.append(pd.DataFrame(index=list(models)))
+        if fold is not None:
+            columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
     if loo:
         scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if loo is True else loo)
         columns += [checks.summed(scores, "loo"), diagnostics]
@@ -139,13 +156,14 @@ def _compare(
 
 
 def _edge_note(ladder: Ladder, best: Model) -> str | None:
-    if not ladder.values:
+    if not ladder.values or (len(ladder.values) == 1 and not ladder.cut_short):
         return None
     largest = max(ladder.values)
     if best == ladder.make(largest) and (largest < ladder.natural_limit or best.n_components > 1):
         return f"The best model is at the edge of the search; a larger one than {best.name} may be better."
     if ladder.cut_short and ladder.best_size == largest:
-        return f"{ladder.label} were still improving at size {largest}, but {ladder.cut_short}."
+        family = ladder.make(max(largest, 2)).family
+        return f"{family[0].upper()}{family[1:]} were still improving at size {largest}, but {ladder.cut_short}."
     return None
 
 

@@ -69,7 +69,7 @@ class GroupComparison(Printable):
     @property
     def verdict(self) -> str:
         method = self._winners[0].method
-        precision = f"± {self.error:.1f} nats" if method.startswith("annealing") else f"nats (by {method})"
+        precision = f"± {self.error:.1f} nats" if method.startswith(("annealing", "exact")) else f"nats (by {method})"
         size = f"{abs(self.log_bayes_factor):,.1f} {precision}"
         if self._failed:
             leader = "separate models lead" if self.log_bayes_factor > 0 else "a pooled model leads"

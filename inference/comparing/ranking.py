@@ -13,7 +13,8 @@ type Marginals = dict[str, MarginalLikelihood]
 
 #: A model this many nats behind has a probability under 1%.
 _OUT_OF_CONTENTION = 5.0
-_LOST = 3.0
+#: Chains that leave this error disagree by over five nats.
+_LOST = 5.0
 #: Efforts of the successive rounds; a round is run only while the lead is in doubt.
 _ROUNDS = (1 / 16, 1 / 4, 1.0)
 
@@ -37,44 +38,65 @@ def weigh(
     if method != "auto":
         return {name: integrator.estimate(model, method, effort) for name, model in models.items()}
 
-    marginals = {
-        name: integrator.estimate(model, "laplace", fit_smaller=not searched) for name, model in models.items()
+    exact = {name for name, model in models.items() if model.has_exact_marginal}
+    rough = {
+        name: integrator.estimate(model, "auto" if name in exact else "laplace", fit_smaller=not searched)
+        for name, model in models.items()
     }
+    marginals, counts = dict(rough), integrator.counts
+    annealed: list[str] = []
 
     def score(name: str) -> float:
         return marginals[name].log_value + log_prior[name]
 
     def optimistic(name: str) -> float:
-        # Only annealing can find modes whose symmetries are unknown.
-        if not models[name].symmetries_known:
+        model = models[name]
+        if not model.symmetries_known:  # only annealing can find such a model's modes
             return np.inf
-        peak = integrator.peaks(models[name])[0]
-        return score(name) + models[name].laplace_allowance(integrator.counts) * (
-            1 if marginals[name].reliable and peak.separated else 2
-        )
+        allowance = model.laplace_allowance(counts)
+        if not (rough[name].reliable and integrator.peaks(model)[0].separated):
+            return score(name) + 2 * allowance
+        # Laplace falls short by a similar share of its allowance throughout a family.
+        shares = [
+            (marginals[other].log_value + 2 * marginals[other].error - rough[other].log_value)
+            / models[other].laplace_allowance(counts)
+            for other in annealed
+            if models[other].family == model.family and allowance < 2 * models[other].laplace_allowance(counts)
+        ]
+        return score(name) + (max(1.15 * max(shares) * allowance, 0) + 3 if shares else allowance)
 
-    def beyond_repair(name: str) -> bool:
-        """Even the last round would leave it lost, since the shortfall shrinks in step with the effort."""
-        return is_lost(marginals[name]) and marginals[name].error * _ROUNDS[0] / _ROUNDS[-1] > _LOST
+    def anneal(names: list[str], share: float) -> None:
+        results = in_parallel(lambda name: integrator.estimate(models[name], "annealing", effort * share), names)
+        marginals.update(zip(names, results, strict=True))
 
-    annealed: list[str] = []
-    for name in sorted(models, key=score, reverse=True):
-        if not annealed or optimistic(name) > max(map(score, annealed)) - _OUT_OF_CONTENTION:
-            marginals[name] = integrator.estimate(models[name], "annealing", effort * _ROUNDS[0])
-            annealed.append(name)
-            if beyond_repair(name) and models[name].symmetries_known:
-                return marginals  # the verdict is undecided, whatever the other models give
+    waiting = sorted(models, key=score, reverse=True)
+    waiting = [name for name in waiting if name not in exact and integrator.can_anneal(models[name], effort)]
+    while batch := [name for name in waiting if optimistic(name) > max(map(score, models)) - _OUT_OF_CONTENTION][:2]:
+        anneal(batch, _ROUNDS[0])
+        annealed, waiting = annealed + batch, [name for name in waiting if name not in batch]
     for share in _ROUNDS[1:]:
-        for name in in_doubt({name: marginals[name] for name in annealed}, log_prior):
-            # Where the models are truly level, no amount of work will separate them.
-            if not marginals[name].reliable or marginals[name].error > 0.1:
-                marginals[name] = integrator.estimate(models[name], "annealing", effort * share)
+        # More work can only raise the leader, so it goes to the rivals that could pass the leader as it stands.
+        doubtful = [name for name in in_doubt(marginals, log_prior) if name in annealed]
+        doubtful = [name for name in doubtful if score(name) + _margin(marginals[name]) > score(doubtful[0])]
+        # Models that are truly level cannot be separated, and a lost estimate mends only in step with the effort.
+        doubtful = [name for name in doubtful if 0.1 < marginals[name].error < _LOST / _ROUNDS[0]][:3]
+        if doubtful and (share == 1 or all(marginals[name].error < 2 for name in doubtful)):
+            anneal(doubtful, share * min(1.2 / len(doubtful), 1) if share == 1 else share)
     return marginals
 
 
 def is_lost(marginal: MarginalLikelihood) -> bool:
     """Chains that disagree this much have not found the posterior, and may be short by any amount."""
     return not marginal.reliable and marginal.error > _LOST
+
+
+def _margin(marginal: MarginalLikelihood) -> float:
+    """How far above its estimate a value could lie."""
+    margin = 3 * float(np.nan_to_num(marginal.error, posinf=np.inf)) + _OUT_OF_CONTENTION * (not marginal.reliable)
+    if not is_lost(marginal):
+        return margin
+    fit = marginal.fit
+    return margin + fit.model.laplace_allowance(fit.fitted_counts()) if fit.model.symmetries_known else np.inf
 
 
 def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
@@ -84,9 +106,8 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
         (name for name in scores if log_prior[name] > -np.inf), key=scores.__getitem__, reverse=True
     )
 
-    def margin(name: str) -> float:
-        error = np.nan_to_num(marginals[name].error, posinf=np.inf)
-        return np.inf if is_lost(marginals[name]) else 3 * error + _OUT_OF_CONTENTION * (not marginals[name].reliable)
+    def doubt(name: str) -> float:
+        return np.hypot(_margin(marginals[leader]), _margin(marginals[name]))
 
-    rivals = [name for name in others if scores[leader] - scores[name] < np.hypot(margin(leader), margin(name))]
+    rivals = [name for name in others if scores[leader] - scores[name] < doubt(name)]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

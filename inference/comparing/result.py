@@ -120,6 +120,14 @@ class Comparison(Printable):
         """One plain sentence."""
         best, *others = (name for name in self.marginals if self.log_prior[name] > -np.inf)
         if doubtful := in_doubt(dict(self.marginals), self.log_prior):
+            family = self.best.model.family
+            outside = [name for name in others if self.marginals[name].fit.model.family != family]
+            if outside and not set(outside) & set(doubtful) and self._clear_lead(best, outside[0]):
+                sizes = f"{', '.join(doubtful)} are level within their errors" if doubtful[1:] else f"{best} leads"
+                lead = self._log_joint[best] - self._log_joint[outside[0]]
+                return (
+                    f"The data favour {family}, by {lead:,.0f} nats over {outside[0]}; the size is undecided: {sizes}."
+                )
             if not all(self.marginals[name].reliable for name in doubtful):
                 failed = next(name for name in doubtful if not self.marginals[name].reliable)
                 return f"Undecided: {best} leads, but the estimate for {failed} is not reliable; try a higher effort."
@@ -130,11 +138,16 @@ class Comparison(Printable):
         lead = self._log_joint[best] - self._log_joint[others[0]]
         strength = "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
         method = self.marginals[best].method
-        caveat = "" if method.startswith("annealing") else f", as far as {method} can tell"
+        caveat = "" if method.startswith(("annealing", "exact")) else f", as far as {method} can tell"
         empty = sum(share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty"))
         aside = ", which leaves a component empty" if empty > 0.9 else ""
         judges = "The data" if self.log_prior[best] == self.log_prior[others[0]] else "The data and the prior"
         return f"{judges} {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
+
+    def _clear_lead(self, first: str, second: str) -> bool:
+        """Annealing seldom overshoots by more than a few errors, however far short it may fall."""
+        doubt = 3 * self.marginals[first].error + self.fits[second].model.laplace_allowance(self.counts)
+        return bool(self._log_joint[first] - self._log_joint[second] > doubt + 5)
 
     @property
     def _average(self) -> Average:

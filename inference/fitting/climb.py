@@ -21,10 +21,10 @@ class Optimum(NamedTuple):
     converged: bool
 
 
-def climb(density: Density, point: np.ndarray, max_steps: int = 3000) -> Optimum:
+def climb(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance: float = 1e-4) -> Optimum:
     """Maximise `density` until ten steps gain next to nothing."""
     # An approximate integral is not worth maximising far beyond its own error.
-    tolerance = 1e-4 if density.model.exact else 1e-4 * len(density.counts)
+    tolerance *= 1 if density.model.exact else len(density.counts)
 
     def across(vector: np.ndarray) -> np.ndarray:
         return vector - orbit @ (vector @ orbit)
@@ -35,6 +35,8 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000) -> Optimum
     value, gradient = density(point)
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
         return Optimum(point, -np.inf, False)
+    if not len(point):
+        return Optimum(point, value, True)
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
     values = [value]
     for step in range(max_steps):

@@ -9,7 +9,7 @@ from ...models import Mixture, Params
 from ...models.kernels.tables import distinct_rows
 from ...models.mixture import LOGITS, stack_of
 from ..density import Density
-from ..runtime import in_parallel, report
+from ..runtime import farmed_out, report
 from .em import Clustering, Schedule, run_em
 
 #: Nanoseconds of work that a search may take at unit effort, and EM steps in a typical run.
@@ -23,9 +23,8 @@ class ClusterSearch:
 
     def __init__(self, density: Density, model: Mixture, rng: np.random.Generator) -> None:
         self.density, self.component, self.size, self.rng = density, model.component, model.n_components, rng
-        self.multiplicity = np.asarray(density.table.multiplicity)
-        # On small tables compiling costs more than padding does.
-        self.slots = model.n_slots if density.work < 1e5 * self.size else self.size
+        self.multiplicity = distinct_rows(density.counts).multiplicity
+        self.slots = density.padded.model.n_components
         self.pooled = next(self.component.starts(density.counts, rng))
         self.tolerance = 0.02 + 5e-6 * self.multiplicity.sum()
         self.margin = 0.0
@@ -37,18 +36,18 @@ class ClusterSearch:
         """Return the best distinct end points. `smaller` is an optimum with fewer components to grow from."""
         allowed = max(int(effort * _BUDGET / (_STEPS * self.density.work)), 4)
         width = 8 if allowed >= 32 else 2
-        self._keep(in_parallel(self._fresh, self.rng.spawn(2)))
+        self._keep(farmed_out(self._fresh, self.rng.spawn(2)))
         values = self.leaders[0].row_values[:, : self.size]
         self.margin = float(np.average(values.max(1) - values.mean(1), weights=self.multiplicity))
         if smaller is not None:
-            self._keep(in_parallel(partial(self._grown, smaller), self.rng.spawn(width // 2)))
+            self._keep(farmed_out(partial(self._grown, smaller), self.rng.spawn(width // 2)))
 
         last_gain = 0
         while len(self.values) < allowed and not self._settled(len(self.values) - last_gain, effort):
             report(f"Searching {self.density.model.name}", len(self.values), allowed)
             best = self.leaders[0].value
             makers = [self._fresh if (len(self.values) + k) % 2 else self._moved for k in range(width)]
-            self._keep(in_parallel(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True)))
+            self._keep(farmed_out(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True)))
             if self.leaders[0].value > best + AGREEMENT:
                 last_gain = len(self.values)
         near = [state for state in self.leaders if state.value > self.leaders[0].value - 10]
@@ -81,7 +80,7 @@ class ClusterSearch:
         schedule = Schedule(used, self._tiny(padded), float(power), cooling_steps, self.tolerance)
         stack = {name: value[np.arange(self.slots) % self.size] for name, value in stack.items()}
         state = Clustering(stack, padded, padded, np.float64(-np.inf))
-        return run_em(self.component, state, schedule, self.density.table, self.density.prior_weight)
+        return run_em(self.component, state, schedule, self.density.parts[0], self.density.prior_weight)
 
     def _tiny(self, shares: np.ndarray) -> np.ndarray:
         """The components that hold a row or two. Annealing would dissolve them, however good they are."""

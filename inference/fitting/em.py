@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...models import Params
+from ...models.kernels.compiling import compiled
 from ...models.rows import Family
-from ..runtime import compiled
 
 _MAX_STEPS = 60
 

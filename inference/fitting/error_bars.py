@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from ...models import Model, Params
+from ...models.kernels.compiling import compiled
 from ..density import Density, Layout
 from ..gaussian import gaussian_at
-from ..runtime import compiled
 from .climb import climb
 
 

@@ -41,7 +41,9 @@ def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0,
     """
     require_choice("objective", objective, ("map", "evidence"))
     require_positive("effort", effort)
-    return fit_density(Density(checked_model(model), checked_counts(counts, seed), objective), seed, effort)
+    return fit_density(
+        Density(model, checked_counts(checked_model(model).as_counts(counts), seed), objective), seed, effort
+    )
 
 
 def checked_model(model: Any) -> Model:
@@ -112,10 +114,7 @@ def from_params(model: Model, params: Mapping[Any, Any], categories: Sequence[An
     if any(not other.equals(labels[0]) for other in labels):
         raise InputError("The parameters name different categories, or the same ones in different orders.")
     sites = model.encode(values)
-    size = next(
-        np.shape(values[name])[dims.index("category")]
-        for name, dims in model.dims.items()
-        if name in values and "category" in dims
-    )
+    labelled = [(values[name], dims) for name, dims in model.dims.items() if name in values and "category" in dims]
+    size = np.shape(labelled[0][0])[labelled[0][1].index("category")] if labelled else sum(map(len, sites.values()))
     names = categories if categories is not None else labels[0] if labels else None
     return Fit(model, Counts(np.zeros(size), categories=names).categories, sites)

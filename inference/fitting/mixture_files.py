@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ...data import InputError
-from ...data.alignments import ALPHABETS
 from ...data.files import read_text, write_atomically
+from ...data.readers.alignments import ALPHABETS
 from ...models import DirichletMixture
 from .fit import from_params
 from .result import Fit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_integer
 from ...models import Model, Params
+from ...models.kernels.compiling import compiled
 from ..density import Density
 from ..labels import labelled, versions
-from ..runtime import compiled
 from ..text import Printable, table_text
 from .error_bars import standard_errors
 from .rows import Average, Member, RowIntegrals
@@ -176,9 +176,11 @@ class Fit(Printable):
     def save(self, path: str | os.PathLike[str], *, with_counts: bool = True) -> None:
         """Write a netCDF file, atomically. `errors` and `marginal_likelihood` need the counts, so it holds
         them unless `with_counts` is false. A name that ends in ``.mixdchlet`` gets Easel's format instead."""
-        from .storage import save
+        from ..storage import save
+        from .mixture_files import write_easel
 
-        save(self, path, with_counts=with_counts)
+        write = write_easel if os.fspath(path).endswith(".mixdchlet") else save
+        write(self if with_counts else replace(self, counts=None), path)
 
     def __repr__(self) -> str:
         lines = [f"{self.model.name} over {len(self.categories):,} categories"]

@@ -2,19 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from ...data import Counts, CountsLike, as_counts
 from ...models import Model, Params
-from ..density import row_latents
-from ..runtime import compiled, in_parallel
+from ...models.kernels.compiling import compiled
+from ..runtime import in_parallel
 
-_log_prob = compiled(lambda model, params, table: model.row_log_prob(params, table))
-_means = compiled(lambda model, params, table: model.row_means(params, table))
+
+@partial(compiled, n_static=2)
+def _estimates(model: Model, method: str | None, params: Params, table: Any) -> Any:
+    """Each replicate's log probabilities, and what the model's `method` gives under it."""
+
+    def estimate(own: Any) -> Any:
+        return model.row_log_prob(params, own), method and getattr(model, method)(params, own)
+
+    return model.replicated(estimate, table)
 
 
 class Scores(NamedTuple):
@@ -32,13 +41,16 @@ class RowIntegrals:
     def __init__(self, model: Model, counts: Counts) -> None:
         model.require_independent_rows(counts)
         self.model, self.index = model, model.row_index(counts)
-        self.tables = list(model.refinements(counts))
+        self.padding = model.padding(counts)
+        self.parts = model.parts(self.padding.table(model.accurate_table(counts)))
 
-    def _each(self, function: Any, params: Params) -> np.ndarray:
-        return np.stack(in_parallel(lambda table: function(self.model, params, table), self.tables))
+    def _each(self, method: str | None, params: Params) -> Any:
+        wide, padded = self.padding.model, self.padding.params(params)
+        parts = in_parallel(lambda part: _estimates(wide, method, padded, part), self.parts)
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks, 1), *parts)
 
     def scores(self, params: Params) -> Scores:
-        replicates = self._each(_log_prob, params)
+        replicates = self._each(None, params)[0]
         if (n := len(replicates)) == 1:
             return Scores(replicates[0, self.index], 0.0)
         # The log of an average is biased low. The jackknife removes that, and gives the error.
@@ -47,18 +59,15 @@ class RowIntegrals:
         error = np.sqrt(n - 1) * without[:, self.index].sum(1).std()
         return Scores((n * pooled - (n - 1) * without.mean(0))[self.index], float(error))
 
-    def _average(self, function: Any, params: Params) -> np.ndarray:
-        if len(self.tables) == 1:
-            return function(self.model, params, self.tables[0])[self.index]
-        replicates = self._each(_log_prob, params)
-        shares = np.exp(replicates - logsumexp(replicates, 0))
-        return np.einsum("kj,kji->ji", shares, self._each(function, params))[self.index]
+    def _average(self, method: str, params: Params) -> np.ndarray:
+        replicates, values = self._each(method, params)
+        return np.einsum("kj,kji->ji", softmax(replicates, 0), values)[self.index]
 
     def means(self, params: Params) -> np.ndarray:
-        return self._average(_means, params)
+        return self._average("row_means", params)
 
     def latents(self, params: Params) -> np.ndarray:
-        return self._average(row_latents, params)
+        return self._average("row_latents", params)[:, : self.padding.n_used]
 
 
 class Member(NamedTuple):

@@ -1,5 +1,6 @@
 """Find a density's distinct optima, best first."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -8,12 +9,13 @@ import numpy as np
 from ...data import InputError
 from ...models import Mixture, Params
 from ..density import Density
-from ..runtime import in_parallel
+from ..runtime import farmed_out
 from .climb import Optimum, climb
 from .clusters import AGREEMENT, ClusterSearch
+from .stochastic import ascend, is_large
 
 #: Nanoseconds of work that restarts may take at unit effort, and the gradients in a typical climb.
-_BUDGET, _STEPS = 1.5e9, 150
+_BUDGET, _STEPS = 1e9, 150
 
 
 class Search(NamedTuple):
@@ -25,15 +27,20 @@ class Search(NamedTuple):
 def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Params | None = None) -> Search:
     """Search from many starts. `smaller` is an optimum of a mixture with fewer components."""
     model, rng = density.model, np.random.default_rng(seed)
-    if model.n_components > 1:
+    if model.n_components > 1 and cast(Mixture, model).component.stand_in is cast(Mixture, model).component:
         clusters = ClusterSearch(density, cast(Mixture, model), rng)
-        ends = in_parallel(lambda start: climb(density, start), clusters.run(effort, smaller))
+        ends = farmed_out(lambda start: climb(density, start), clusters.run(effort, smaller))
         values = np.array(clusters.values)
         n_runs, n_agreeing = len(values), int(np.sum(values > np.nanmax(values) - AGREEMENT))
     else:
-        allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), 2, max(12 * effort, 2)))
-        starts = islice(model.starts(density.counts, rng), 1 if model.unimodal else allowed)
-        ends = in_parallel(lambda start: climb(density, density.layout.flatten(start)), starts)
+        starts = map(density.layout.flatten, _starts(density, rng, effort))
+        if is_large(density):
+            ends = farmed_out(lambda start: ascend(density, start, rng, effort), [next(starts)])
+        else:
+            # Clusters and curves have many optima; a flat manifold seldom has a second that matters.
+            least = 1 if model.symmetries_known and model.n_components == 1 else 4
+            allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), least, max(12 * effort, 2)))
+            ends = farmed_out(lambda start: climb(density, start), islice(starts, 1 if model.unimodal else allowed))
         n_runs, n_agreeing = len(ends), 0
 
     ends = sorted((end for end in ends if np.isfinite(end.value)), key=lambda end: -end.value)
@@ -41,6 +48,18 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         raise InputError(f"{model.name} gives these counts no finite probability from any starting point.")
     optima = distinct(density, ends)
     return Search(optima, n_runs, n_agreeing or sum(_same_hill(density, ends[0], end) for end in ends))
+
+
+def _starts(density: Density, rng: np.random.Generator, effort: float) -> Iterator[Params]:
+    """The model's own; for a mixture, those from the clusters that a cheaper family finds come first."""
+    model, counts = density.model, density.counts
+    if model.n_components > 1:
+        mixture = cast(Mixture, model)
+        rough = Density(Mixture(mixture.component.stand_in, model.n_components), counts)
+        for point in ClusterSearch(rough, cast(Mixture, rough.model), rng).run(effort / 4, None)[:2]:
+            params = rough.layout.unflatten(point)
+            yield mixture.start_within(counts, params, rough.class_probabilities(params), rng)
+    yield from model.starts(counts, rng)
 
 
 def distinct(density: Density, ends: list[Optimum]) -> list[Optimum]:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ..runtime import in_parallel, report
+from ..runtime import farmed_out, report
 
 #: The standard deviation of the log weights that one step of the pilot adds.
 _PILOT_STRIDE = 0.7
-_MAX_PILOT_STEPS = 200
+_MAX_PILOT_STEPS, _LEAST_PILOT_BUDGET = 200, 1e10
 _MAX_LEAPS = 12
 _MAX_CHAINS = 8192
 
@@ -57,13 +57,13 @@ class Chains(NamedTuple):
 
 def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float) -> Chains:
     """Run chains until the log of their mean weight is within `tolerance`, or `budget` nanoseconds are spent."""
-    stages = _pilot(path, rng)
+    stages = _pilot(path, rng, int(np.clip(max(budget, _LEAST_PILOT_BUDGET) / (12 * path.work), 8, _MAX_PILOT_STEPS)))
     cost = path.work * sum(stage.n_leaps for stage in stages)  # of one batch at the pilot's pace
     # The variance of the log weights falls as the pace slows; near one it gives the least error for the work.
     slowness = int(np.clip(2 * (len(stages) - 1), 1, max(budget / (2 * cost), 1)))
     kept: list[Chains] = []
     while True:
-        kept += in_parallel(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
+        kept += farmed_out(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
         budget -= 2 * cost * slowness
         chains = Chains(*map(np.concatenate, zip(*kept, strict=True)))
         error = mean_error(chains.log_weights)
@@ -100,7 +100,7 @@ def _upper_variance(log_weights: np.ndarray) -> float:
     return float(2 * np.mean(np.maximum(finite - np.median(finite), 0) ** 2)) if len(finite) else 1e6
 
 
-def _pilot(path: Path, rng: np.random.Generator) -> list[Stage]:
+def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
     stages: list[Stage] = []
     state = path.evaluate(path.draw(rng))
     stage = Stage(0.0, 0.0, 1.0, 0.6)
@@ -109,7 +109,7 @@ def _pilot(path: Path, rng: np.random.Generator) -> list[Stage]:
         if not len(finite):
             return [*stages, stage._replace(beta=1.0)]
         spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 1e-9)
-        least = (1 - stage.beta) / (_MAX_PILOT_STEPS - len(stages)) if len(stages) > _MAX_PILOT_STEPS / 2 else 0
+        least = (1 - stage.beta) / (max_steps - len(stages)) if len(stages) > max_steps / 2 else 0
         beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
         shares = softmax((beta - stage.beta) * state.log_ratio)
         chosen = np.searchsorted(np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares))

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ...models.kernels.tables import distinct_rows
 from ..density import Density
 from ..fitting.rows import RowIntegrals
+from ..gaussian import Gaussian
 from ..peaks import Peak, belongs, nearest_peak
 from ..variational import approximate, weighted_draws
 from . import routes
@@ -29,7 +31,7 @@ def log_occupied(density: Density, points: np.ndarray) -> np.ndarray:
         return np.zeros(len(points))
     if density.model.n_components > len(density.counts):
         return np.full(len(points), -np.inf)
-    multiplicity = np.asarray(density.table.multiplicity)
+    multiplicity = distinct_rows(density.counts).multiplicity
     classes = (density.class_probabilities(density.layout.unflatten(point)) for point in points)
     log_empty = np.array([multiplicity @ np.log1p(-np.minimum(each, 1 - 1e-15)) for each in classes])
     return np.log(-np.expm1(np.minimum(log_empty, -1e-300))).sum(1)
@@ -57,11 +59,10 @@ def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -
 
 
 def annealed_from_peak(
-    peak: Peak, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+    peak: Peak, gaussian: Gaussian, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> Mass:
-    gaussian = routes.starting_gaussian(peak)
     chains = anneal(routes.from_peak(peak, gaussian), rng, tolerance, budget)
-    points = gaussian.place(chains.positions)
+    points = gaussian.place(chains.positions[:, : gaussian.size])
     log_shares = np.where(belongs(peak, peaks, points), log_occupied(peak.density, points), -np.inf)
     log_weights = chains.log_weights + log_shares
     whole, error = log_mean(chains.log_weights), mean_error(chains.log_weights)
@@ -71,29 +72,30 @@ def annealed_from_peak(
     # The share's own noise is bounded, so its plain standard error serves.
     noise = np.sqrt(np.sum((softmax(log_weights) - softmax(chains.log_weights)) ** 2))
     mass = Mass(log_mean(log_weights), float(np.hypot(error, noise)), error < 1)
-    return _made_accurate(mass, peak.density, points, log_weights, rng)
+    return _made_accurate(mass, peak.carrier, points, log_weights, rng)
 
 
 def annealed_from_prior(
-    peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+    form: Density, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> tuple[Mass, float, np.ndarray]:
     """The whole mass, the log of its share in which no component is empty, and each peak's share."""
     density = peaks[0].density
-    log_weights, points = anneal(routes.from_prior(density), rng, tolerance, budget)
+    log_weights, points = anneal(routes.from_prior(form), rng, tolerance, budget)
+    points = points[:, : density.layout.size]
     error = mean_error(log_weights)
     mass = Mass(log_mean(log_weights), error, error < 1)
     if not np.isfinite(error):
         return mass, 0.0, softmax([peak.log_mass for peak in peaks])
     typical = rng.choice(points, 512, p=softmax(log_weights))
     shares = np.bincount(nearest_peak(peaks, typical), minlength=len(peaks)) / len(typical)
-    return _made_accurate(mass, density, points, log_weights, rng), log_mean(log_occupied(density, typical)), shares
+    return _made_accurate(mass, form, points, log_weights, rng), log_mean(log_occupied(density, typical)), shares
 
 
 def _made_accurate(
     mass: Mass, density: Density, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
 ) -> Mass:
     """Reweight from the quick integral over the rows' latents, which the chains ran on, to the accurate one."""
-    if density.model.exact:
+    if density.model.exact or density.n_noise:
         return mass
     integrals = RowIntegrals(density.model, density.counts)
     chosen = rng.choice(points, int(np.clip(2e7 / density.work, 6, 96)), p=softmax(log_weights))

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,8 +18,9 @@ from ..fitting.fit import fit_density
 from ..fitting.result import Fit
 from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
-from ..runtime import report
+from ..runtime import Once, report
 from . import estimators, routes
+from .checkpoints import Checkpoints
 from .estimators import Mass
 from .parts import Part, add_up
 from .result import MarginalLikelihood
@@ -68,24 +70,34 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
 class Integrator:
     """Marginal likelihoods on one table. Models share their fits and peaks, since mixtures nest."""
 
-    def __init__(self, counts: Counts, seed: int, search_effort: float = 1.0) -> None:
+    def __init__(self, counts: Counts, seed: int, search_effort: float = 1.0, folder: Any = None) -> None:
         self.counts, self.seed, self.search_effort = counts, seed, search_effort
         self.fits: dict[Model, Fit] = {}
-        self._peaks: dict[Model, list[Peak]] = {}
-        self._parts: dict[tuple[Model, str, float], list[Part]] = {}
-        self._from_prior: dict[tuple[Model, float], tuple[Part, float]] = {}
+        self.checkpoints = Checkpoints(folder, counts, [seed, search_effort])
+        self._once = Once()
 
     def fit(self, model: Model) -> Fit:
-        if model not in self.fits:
+        def search() -> Fit:
             smaller = next((self.fits[m].sites for m in _nested(model) if m in self.fits and m.n_components > 1), None)
-            self.fits[model] = fit_density(Density(model, self.counts), self.seed, self.search_effort, smaller)
+            return self.checkpoints.fit(
+                model, smaller, lambda: fit_density(Density(model, self.counts), self.seed, self.search_effort, smaller)
+            )
+
+        if model not in self.fits:
+            self.fits[model] = self._once(("fit", model), search)
         return self.fits[model]
 
     def peaks(self, model: Model) -> list[Peak]:
-        if model not in self._peaks:
+        def find() -> list[Peak]:
+            fit = self.fit(model)
             report(f"Curvature of {model.name}")
-            self._peaks[model] = find_peaks(Density(model, self.counts), self.fit(model))
-        return self._peaks[model]
+            return find_peaks(Density(model, self.counts), fit)
+
+        return self._once(("peaks", model), find)
+
+    def can_anneal(self, model: Model, effort: float) -> bool:
+        """Whether even a short run fits the budget."""
+        return 300 * routes.peak_route_work(self.peaks(model)[0]) < effort * _BUDGET
 
     def occupied_laplace(self, model: Model) -> float:
         """Laplace's value without the part in which components are empty: what this size adds."""
@@ -95,6 +107,11 @@ class Integrator:
         self, model: Model, method: str, effort: float = 1.0, *, fit_smaller: bool = True
     ) -> MarginalLikelihood:
         """If not `fit_smaller`, smaller mixtures count only if they are already fitted."""
+        if method == "auto" and model.has_exact_marginal:
+            fit, mass = self.fit(model), Mass(model.exact_log_marginal(self.counts), 0.0, True)
+            return add_up(
+                fit, "exact summation", self.seed, [Part("everywhere", mass, [Member(model, fit.sites, 1.0)])]
+            )
         method = "annealing" if method == "auto" else method
         if method == "bic":
             name, parts = "BIC", [self._bic(model)]
@@ -123,9 +140,7 @@ class Integrator:
 
     def _occupied(self, model: Model, method: str, effort: float) -> list[Part]:
         """The parts of the mass in which every component holds a row."""
-        if (model, method, effort) not in self._parts:
-            self._parts[model, method, effort] = list(self._measure(model, method, effort))
-        return self._parts[model, method, effort]
+        return self._once((model, method, effort), lambda: list(self._measure(model, method, effort)))
 
     def _measure(self, model: Model, method: str, effort: float) -> Iterator[Part]:
         peaks = self.peaks(model)
@@ -135,41 +150,55 @@ class Integrator:
             return
         if method != "laplace":
             peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
-        rng = self._rng(model, effort)
         for rank, peak in enumerate(peaks, 1):
             if method == "laplace":
                 mass = estimators.laplace(peak)
             elif method == "variational":
-                mass = estimators.variational_bound(peak, peaks, rng)
+                mass = estimators.variational_bound(peak, peaks, self._rng(model, effort, rank))
             else:
-                report(f"Annealing {model.name}")
-                own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
-                mass = estimators.annealed_from_peak(peak, peaks, rng, *_allowed(peak, own_effort))
+                mass = self._annealed_from_peak(peak, peaks, effort)
             yield Part(f"optimum {rank}", mass, [_member(peak, 1.0)])
+
+    def _annealed_from_peak(self, peak: Peak, peaks: list[Peak], effort: float) -> Mass:
+        model, rank = peak.density.model, peaks.index(peak) + 1
+
+        def anneal() -> Mass:
+            report(f"Annealing {model.name}")
+            own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
+            start, rng = self._once(peak, lambda: routes.starting_gaussian(peak)), self._rng(model, effort, rank)
+            return estimators.annealed_from_peak(peak, start, peaks, rng, *_allowed(peak, own_effort))
+
+        return self.checkpoints.mass(model, [effort, rank, self.fit(model).sites], anneal)
 
     def _prior_is_near(self, model: Model, effort: float) -> bool:
         """Whether annealing from the prior is affordable. It is the safer route wherever modes abound."""
         if model.unimodal:
             return False
         peak = self.peaks(model)[0]
-        cost = routes.prior_route_cost(peak.density, self.fit(model).log_evidence - peak.log_mass)
+        cost = self._prior_route(model)[1]
         if not (model.symmetries_known or (self.fit(model).converged and peak.gaussian.definite)):
             return True  # a funnel's density has no top, so there is no peak to start from
         trusted = peak.separated and model.symmetries_known
         return cost < max(effort, 1) * _BUDGET / (32 if trusted else 4)
 
+    def _prior_route(self, model: Model) -> tuple[Density, float]:
+        peak = self.peaks(model)[0]
+        return routes.prior_route(peak.density, self.fit(model).log_evidence - peak.log_mass)
+
     def _annealed_from_prior(self, model: Model, effort: float) -> tuple[Part, float]:
         """The whole mass, and the log of the share of it in which no component is empty."""
-        if (model, effort) not in self._from_prior:
-            report(f"Annealing {model.name}")
-            peaks, rng = self.peaks(model), self._rng(model, effort)
-            mass, occupied, shares = estimators.annealed_from_prior(peaks, rng, *_allowed(peaks[0], effort))
-            self._from_prior[model, effort] = Part("everywhere", mass, list(map(_member, peaks, shares))), occupied
-        return self._from_prior[model, effort]
 
-    def _rng(self, model: Model, effort: float) -> np.random.Generator:
+        def anneal() -> tuple[Part, float]:
+            report(f"Annealing {model.name}")
+            peaks, form, rng = self.peaks(model), self._prior_route(model)[0], self._rng(model, effort, 0)
+            mass, occupied, shares = estimators.annealed_from_prior(form, peaks, rng, *_allowed(peaks[0], effort))
+            return Part("everywhere", mass, list(map(_member, peaks, shares))), occupied
+
+        return self._once((model, effort), anneal)
+
+    def _rng(self, model: Model, effort: float, part: int) -> np.random.Generator:
         """Models get independent errors, which do not depend on what else was estimated."""
-        return np.random.default_rng([self.seed, zlib.crc32(f"{model.name} {effort}".encode())])
+        return np.random.default_rng([self.seed, part, zlib.crc32(f"{model.name} {effort}".encode())])
 
     def _bic(self, model: Model) -> Part:
         fit, density = self.fit(model), Density(model, self.counts, "evidence")

@@ -6,7 +6,7 @@ from .. import batches
 from ..density import Density
 from ..gaussian import Gaussian
 from ..peaks import Peak
-from ..variational import approximate, weighted_draws
+from ..variational import approximate
 from .annealing import Path, State
 
 #: Nanoseconds that Python adds to each batch, and NumPy to each number in it.
@@ -39,37 +39,56 @@ def from_prior(density: Density) -> Path:
 
 def starting_gaussian(peak: Peak) -> Gaussian:
     """Laplace's Gaussian or, if the peak's mass lies far from its top, one moved there by variational steps."""
-    rng = np.random.default_rng(0)
-    log_ratios = weighted_draws(peak, peak.gaussian, 16, rng)[1]
-    if np.isfinite(log_ratios).all() and log_ratios.std() < 2.5:
+    rng, width = np.random.default_rng(0), batches.n_chains(peak.carrier)
+
+    def log_ratios(gaussian: Gaussian) -> np.ndarray:
+        draws = gaussian.place(rng.normal(size=(-(-16 // width), width, gaussian.size)))
+        return np.concatenate([peak.noisy_target(batch, rng)[0] - gaussian.log_prob(batch) for batch in draws])
+
+    before = log_ratios(peak.gaussian)
+    if np.isfinite(before).all() and before.std() < 2.5:
         return peak.gaussian
-    moved = approximate(peak, rng, max_steps=60).gaussian
-    better = np.median(weighted_draws(peak, moved, 16, rng)[1]) > np.median(log_ratios)
-    return moved if better else peak.gaussian
+    moved = approximate(peak, rng, rough=True).gaussian
+    return moved if np.median(log_ratios(moved)) > np.median(before) else peak.gaussian
 
 
 def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
-    """This costs only as much as the peak differs from a Gaussian, however far it lies from the prior."""
-    shape = (batches.n_chains(peak.density), gaussian.size)
+    """This costs only as much as the peak differs from a Gaussian, however far it lies from the prior.
+
+    A chain's position is whitened by the Gaussian, and ends with any noise for the rows' latents.
+    """
+    size, n_noise = gaussian.size, peak.carrier.n_noise
+    shape, log_volume = (batches.n_chains(peak.carrier), size + n_noise), gaussian.log_volume
+    log_volume += n_noise / 2 * np.log(2 * np.pi)
 
     def evaluate(z: np.ndarray) -> State:
-        values, gradients = peak.log_target(gaussian.place(z))
+        values, gradients = peak.log_target(gaussian.place(z[:, :size]), z[:, size:])
+        own, rest = np.hsplit(gradients, [len(gaussian.mean)])
         log_base = -0.5 * np.sum(z**2, 1)
         with np.errstate(invalid="ignore"):
-            return State(
-                z,
-                log_base,
-                -z,
-                _finite(values + gaussian.log_volume - log_base),
-                gradients @ gaussian.root + z,
-            )
+            log_ratio = _finite(values + log_volume - log_base)
+            return State(z, log_base, -z, log_ratio, np.hstack([own @ gaussian.root, rest]) + z)
 
-    return Path(lambda rng: rng.normal(size=shape), evaluate, True, _work(peak.density, 0.2 * gaussian.root.size))
+    return Path(lambda rng: rng.normal(size=shape), evaluate, True, peak_route_work(peak))
 
 
-def prior_route_cost(density: Density, information: float) -> float:
-    """Roughly the nanoseconds for one round from the prior, when the data tell `information` nats."""
-    size = density.layout.size
-    information = max(information, 1.0)
-    length = max(information * np.sqrt(2 / size), np.sqrt(2 * information))  # in standard deviations
-    return float(2 * 4 * length**2 * 5 * _work(density))
+def peak_route_work(peak: Peak) -> float:
+    """Roughly the nanoseconds for one batch."""
+    return _work(peak.carrier, 0.2 * peak.gaussian.root.size)
+
+
+def prior_route(density: Density, information: float) -> tuple[Density, float]:
+    """The cheaper form to anneal from the prior when the data tell `information` nats of the parameters, and
+    roughly the nanoseconds for one round."""
+
+    def cost(form: Density, nats: float) -> float:
+        length = max(nats * np.sqrt(2 / form.layout.size), np.sqrt(2 * nats))  # in standard deviations
+        return float(2 * 4 * length**2 * 5 * _work(form))
+
+    routes = [(density, cost(density, max(information, 1.0)))]
+    if (joint := density.explicit(None)) is not None:
+        # The chains must then find the latents too, and sharp ones shorten every step.
+        depth = 1 + density.counts.totals.mean() / 4
+        nats = max(information, 1.0) + joint.n_noise / 2 * np.log(depth)
+        routes.append((joint, cost(joint, nats) * max(np.sqrt(depth) / 3, 1)))
+    return min(routes, key=lambda route: route[1])

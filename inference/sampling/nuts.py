@@ -9,9 +9,10 @@ from jax import Array
 from numpyro.infer.hmc import hmc
 
 from ...models import Model, Params
+from ...models.kernels.compiling import compiled
 from ..density import Layout
 from ..peaks import Peak
-from ..runtime import compiled, in_parallel
+from ..runtime import in_parallel
 
 #: Chains start at the peaks within this many nats of the heaviest.
 _START_WITHIN = 3.0

@@ -1,6 +1,5 @@
 """The full posterior of a model's hyperparameters."""
 
-import json
 import warnings
 from typing import Any
 
@@ -14,14 +13,14 @@ from ...models import Model
 from ..density import Density, Layout
 from ..fitting.fit import checked_counts, checked_model, fit_density
 from ..fitting.rows import Average, Member
-from ..labels import versions
 from ..peaks import Peak, find_peaks, nearest_peak
 from ..runtime import report
 from ..variational import approximate, weighted_draws
 from . import nuts
+from .diagnostics import check_mixing, stamped
 from .tree import build_tree, relabelled
 
-_MAX_R_HAT, _MAX_PARETO_K = 1.01, 0.7
+_MAX_PARETO_K = 0.7
 
 
 def posterior(
@@ -71,7 +70,7 @@ def posterior(
         require_integer(name, value, least)
     if not 0 < target_accept < 1:
         raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-    density = Density(checked_model(model), checked_counts(counts, seed))
+    density = Density(model, checked_counts(checked_model(model).as_counts(counts), seed))
     peaks = find_peaks(density, fit_density(density, seed))
     tree = sample_peaks(peaks, method, chains, nuts.Settings(warmup, draws, target_accept), seed)
     if not tree.attrs["converged"]:
@@ -82,52 +81,33 @@ def posterior(
 def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: nuts.Settings, seed: int) -> xr.DataTree:
     density, rng = peaks[0].density, np.random.default_rng(seed)
     report(f"Sampling {density.model.name}")
-    if method == "nuts":
+    settled = True
+    if not density.layout.size:  # nothing is unknown
+        points, statistics = np.zeros((chains, settings.draws, 0)), {"log_weight": np.zeros((chains, settings.draws))}
+    elif method == "nuts":
         points, statistics = nuts.sample(peaks, chains, settings, rng)
         statistics["optimum"] = np.array([nearest_peak(peaks, chain) for chain in points])
     else:
-        approximation = approximate(peaks[0], rng)
-        points, log_ratios = weighted_draws(peaks[0], approximation.gaussian, chains * settings.draws, rng)
-        points, statistics = (
-            points.reshape(chains, settings.draws, -1),
-            {"log_weight": log_ratios.reshape(chains, -1)},
-        )
+        gaussian, settled, _ = approximate(peaks[0], rng)
+        points, log_ratios = weighted_draws(peaks[0], gaussian, chains * settings.draws, rng)
+        points, statistics = points.reshape(chains, settings.draws, -1), {"log_weight": log_ratios.reshape(chains, -1)}
 
     tree = build_tree(density, relabelled(density, points, peaks[0].gaussian.reference), statistics, rng)
-    checks, problems = _check_chains(tree) if method == "nuts" else _check_approximation(tree, approximation.converged)
-    tree.attrs = checks | {
-        "model": density.model.name,
-        "method": method,
-        "seed": seed,
-        "priors": json.dumps(density.model.describe_priors(), ensure_ascii=False),
-        "versions": json.dumps(versions()),
-        "converged": int(not problems),  # netCDF has no Booleans
-        "problems": " ".join(problems),
-    }
-    return tree
+    checks, problems = _check_approximation(tree, settled) if "log_weight" in statistics else _check_chains(tree)
+    return stamped(tree, density.model.name, density.model.describe_priors(), method, seed, checks, problems)
 
 
 def _check_chains(tree: xr.DataTree) -> tuple[dict[str, Any], list[str]]:
     problems, statistics = [], tree["sample_stats"].dataset
     if divergences := int(statistics["diverging"].sum()):
         problems.append(f"{divergences} transitions diverged; raise target_accept.")
-    r_hat = max(_largest_r_hat(values.values) for values in tree["posterior"].data_vars.values())
-    if r_hat > _MAX_R_HAT:
-        problems.append(f"R-hat reaches {r_hat:.3f}; take more draws.")
+    r_hat, unmixed = check_mixing(tree)
+    if unmixed:
+        problems += unmixed
         homes = [int(np.bincount(chain).argmax()) for chain in statistics["optimum"].values]
         if len(set(homes)) > 1:
             problems.append(f"The chains sit in different optima, {homes}; marginal_likelihood weighs them.")
     return {"r_hat": r_hat, "divergences": divergences}, problems
-
-
-def _largest_r_hat(values: np.ndarray) -> float:
-    from arviz_stats.base import array_stats  # slow to import
-
-    flat = values.reshape(*values.shape[:2], -1)
-    flat = flat[..., np.ptp(flat, axis=(0, 1)) > 1e-12 * np.abs(flat).max((0, 1))]
-    if len(flat) == 1:
-        flat = flat[0, : flat.shape[1] // 2 * 2].reshape(2, flat.shape[1] // 2, -1)
-    return float(np.max(array_stats.rhat(flat, chain_axis=0, draw_axis=1))) if flat.size else 1.0
 
 
 def _check_approximation(tree: xr.DataTree, settled: bool) -> tuple[dict[str, Any], list[str]]:
@@ -160,7 +140,7 @@ def from_posterior(model: Model, tree: xr.DataTree, draws: int = 200) -> Average
         raise InputError(f"This posterior is of {tree.attrs.get('model')}, not of {model.name}.")
     cells = tree["observed_data"].dataset["counts"]
     categories = pd.unique(cells["category"].values)
-    counts = Counts(cells.values.reshape(-1, len(categories)), categories=categories)
+    counts = Counts(cells.values.reshape(-1, len(categories)), categories=categories, weighted=True)
     layout = Layout(tuple(model.shapes(counts).items()))
     points = tree["unconstrained_posterior"].dataset["point"].values.reshape(-1, layout.size)
     chosen = points[np.linspace(0, len(points) - 1, min(draws, len(points))).astype(int)]

@@ -55,7 +55,7 @@ def build_tree(
     density: Density, points: np.ndarray, statistics: dict[str, np.ndarray], rng: np.random.Generator
 ) -> xr.DataTree:
     """`points` has the axes (chain, draw, parameter)."""
-    model, counts = density.model, density.counts
+    model, counts, n_draws = density.model, density.counts, points.shape[0] * points.shape[1]
 
     def by_chain(function: Any, *arrays: np.ndarray) -> Any:
         parts = in_parallel(lambda chain: function(density, *chain), zip(*arrays, strict=True))
@@ -65,7 +65,7 @@ def build_tree(
         return labelled(model, arrays, counts.categories, _SAMPLE)
 
     described = by_chain(_described, points)
-    if points[..., 0].size * model.n_components * counts.shape[1] ** 2 <= _MAX_PAIRWISE:
+    if n_draws * model.n_components * counts.shape[1] ** 2 <= _MAX_PAIRWISE:
         described |= by_chain(_pairwise, points)
     # ArviZ's predictive plots need the observations along one axis.
     row_names, category_names = counts.rows.to_numpy(), counts.categories.to_numpy()
@@ -89,7 +89,7 @@ def build_tree(
         pointwise = {"counts": ((*_SAMPLE, "row"), rows if filled.all() else rows[..., filled])}
         groups["log_likelihood"] = xr.Dataset(pointwise, coords | {"row": row_names[filled]})
 
-        kept = slice(0, None, -(-points[..., 0].size * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
+        kept = slice(0, None, -(-n_draws * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
         shape = points[:, kept].shape[:2]
         totals = np.broadcast_to(counts.totals.round(), (*shape, len(counts)))
         replicas = by_chain(_replicated, points[:, kept], rng.integers(2**62, size=shape), totals)

@@ -30,14 +30,17 @@ def solve(whitener: Array, x: Array) -> Array:
 
 @jax.custom_jvp
 def inverse_cholesky(a: Array) -> Array:
-    """The lower triangular M with M A Mᵀ = I. It holds NaN where A is not positive definite."""
+    """The lower triangular M with M A Mᵀ = I, for a precision A in units of its prior's.
+
+    A pivot below a quarter is raised, so that an indefinite A gives way smoothly to a definite one.
+    """
     size = len(a)
     index = jnp.arange(size)[:, None]
 
     def eliminate(k: Array, work: Array) -> Array:
         # Columns before k already hold M; the rest hold what remains of A.
         row = work[k]
-        scale = jax.lax.rsqrt(row[k])
+        scale = jax.lax.rsqrt(jnp.maximum(jnp.abs(row[k]), 0.25))
         done = jnp.where(index == k, 1, row) * scale
         factor = jnp.where(index > k, row * scale, 0)
         reduced = jnp.where((index == k)[None] & (index > k)[:, None], 0, work) - factor[:, None] * done

@@ -1,5 +1,6 @@
 """A network's table, and the loop that keeps its working memory from growing with the rows."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -8,14 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
-from .latent import Rows
+from .integrand import Rows
 from .rules import Rule
+from .sparse import padded
 from .tables import DistinctRows
 
 #: Numbers in a block's largest array: about what a core's cache holds.
 BLOCK_SIZE = 2**18
-_MOST_RULES = 512
+#: A stochastic optimiser steps on a few blocks at a time, and needs many steps from each pass.
+_MOST_ROWS = 320
+_MOST_RULES = 128
 
 
 class NetworkTable(NamedTuple):
@@ -30,32 +35,66 @@ class NetworkTable(NamedTuple):
     def n_categories(self) -> int:
         return len(self.pooled)
 
+    def block(self, number: int) -> Rows:
+        return jax.tree.map(lambda part: part[number], self.blocks)
 
-def network_table(rows: DistinctRows, rules: Iterator[Rule], *, compact: bool) -> NetworkTable:
+    def parts(self) -> list["NetworkTable"]:
+        """One table for each block, all of one shape."""
+        shape = self.blocks.totals.shape
+        per_row = (np.pad(part, (0, math.prod(shape) - len(part))).reshape(shape) for part in self[:2])
+        return [
+            NetworkTable(multiplicity, log_coefficient, self.block(slice(k, k + 1)), self.pooled)  # type: ignore[arg-type]
+            for k, (multiplicity, log_coefficient) in enumerate(zip(*per_row, strict=True))
+        ]
+
+    def widened(self, n_latents: int, n_nodes: int) -> "NetworkTable":
+        """The table for a network with more latents, whose loadings are zero. The rules gain weightless nodes."""
+        rule, signs = self.blocks.rule, self.blocks.signs
+        extra, leading = n_latents - signs.shape[1], [(0, 0)] * (rule.nodes.ndim - 2)
+        more_nodes = (0, max(n_nodes - rule.nodes.shape[-1], 0))
+        log_weights = rule.log_weights + extra / 2 * math.log(2 * math.pi)
+        rule = rule._replace(
+            nodes=np.pad(rule.nodes, [*leading, (0, extra), more_nodes]),
+            log_weights=np.pad(log_weights, [*leading, more_nodes], constant_values=-np.inf),
+        )
+        return self._replace(blocks=self.blocks._replace(rule=rule, signs=np.pad(signs, [(0, 0), (0, extra), (0, 0)])))
+
+
+def network_table(rows: DistinctRows, rules: Iterator[Rule], numbers_per_row: int, *, compact: bool) -> NetworkTable:
     """Lay out the rows, giving each block the next rule. If `compact`, drop zero cells where that saves work."""
-    bank = [next(rules)]
-    (n_rows, n_categories), (n_latents, n_nodes) = rows.matrix.shape, bank[0].nodes.shape
-    numbers_per_row = max(n_categories * n_nodes, n_latents**2)
-    n_blocks = -(-n_rows // max(BLOCK_SIZE // numbers_per_row, 16))
+    n_rows = rows.matrix.shape[0]
+    n_blocks = -(-n_rows // int(np.clip(BLOCK_SIZE // numbers_per_row, 16, _MOST_ROWS)))
     block_rows = -(-n_rows // n_blocks)
 
     def in_blocks(array: np.ndarray) -> np.ndarray:
-        padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_blocks * block_rows - n_rows)])
-        return np.ascontiguousarray(np.moveaxis(padded.reshape(*array.shape[:-1], n_blocks, block_rows), -2, 0))
+        longer = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_blocks * block_rows - n_rows)])
+        return np.ascontiguousarray(np.moveaxis(longer.reshape(*array.shape[:-1], n_blocks, block_rows), -2, 0))
 
-    sparse_enough = compact and np.diff(rows.matrix.indptr).max() < 0.7 * n_categories
-    cells, columns = rows.slots if sparse_enough else (rows.matrix.T.toarray(), None)
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (n_latents, n_rows))
-    bank += islice(rules, min(n_blocks, _MOST_RULES) - 1)
-    rule = Rule(*(np.stack(part)[np.arange(n_blocks) % len(bank)] for part in zip(*bank, strict=True)))
-    blocks = Rows._make((*jax.tree.map(in_blocks, (cells, columns, rows.totals, signs)), rule))
+    bank = list(islice(rules, min(n_blocks, _MOST_RULES)))
+    rule = jax.tree.map(lambda *parts: np.stack(parts)[np.arange(n_blocks) % len(bank)], *bank)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (rule.nodes.shape[-2], n_rows))
+    cells, places = kept_cells(rows.matrix, block_rows) if compact else (None, None)
+    cells = in_blocks(rows.matrix.T.toarray()) if cells is None else cells
+    blocks = Rows(cells, places, in_blocks(rows.totals), in_blocks(signs), rule)
     return NetworkTable(rows.multiplicity, rows.log_coefficient, blocks, rows.pooled_mean)
+
+
+def kept_cells(matrix: sparse.csr_array, block_rows: int) -> tuple[Any, Any]:
+    """Each block's nonzero cells and their places, padded with zeros; or None if most cells are nonzero."""
+    if matrix.nnz > 0.7 * np.prod(matrix.shape):
+        return None, None
+    lengths = np.diff(matrix.indptr[:-1:block_rows], append=matrix.nnz)
+    used = np.arange(len(padded(np.empty(lengths.max())))) < lengths[:, None]
+    cells, places = np.zeros(used.shape), np.zeros((2, *used.shape), np.int32)
+    owners = np.repeat(np.arange(matrix.shape[0]) % block_rows, np.diff(matrix.indptr))
+    cells[used], places[:, used] = matrix.data, (matrix.indices, owners)
+    return cells, tuple(places)
 
 
 def map_rows(function: Callable[[Rows], Array], table: NetworkTable) -> Array:
     """Apply `function`, whose result has the rows first, to every block."""
     if len(table.blocks.totals) == 1:
-        return function(jax.tree.map(lambda part: part[0], table.blocks))
+        return function(table.block(0))
     # The backward pass repeats a block's sums, but not its search for the modes.
     recomputed = jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names("mode"))
     values = jax.lax.map(recomputed, table.blocks)

@@ -9,10 +9,13 @@ from scipy import special
 
 from ...data.errors import require_integer
 
+_GRID_RADIUS = 5.5
+
 
 class Rule(NamedTuple):
     nodes: Any  # (latent, node)
     log_weights: Any  # (node,)
+    scales: Any = None  # under a Student prior: the scales of its normal parts, and their log weights
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,24 @@ def random_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
     nodes = np.hstack([half, -half])
     radii = np.sum(nodes**2, 0)
     return _gaussian(nodes, special.log_softmax((freedom + n_latents) / 2 * np.log1p(radii / freedom) - radii / 2))
+
+
+def grid_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
+    """The `size` innermost points of a randomly shifted grid over the prior. It suits any shape of posterior."""
+    ball = math.pi ** (n_latents / 2) / math.gamma(n_latents / 2 + 1)
+    radius = (size / ball) ** (1 / n_latents)  # in grid steps
+    reach = math.ceil(radius) + 1
+    grid = np.indices((2 * reach + 1,) * n_latents).reshape(n_latents, -1) - reach + rng.random((n_latents, 1))
+    nodes = grid[:, np.argsort(np.sum(grid**2, 0))[:size]] * _GRID_RADIUS / radius
+    return _gaussian(nodes, special.log_softmax(-0.5 * np.sum(nodes**2, 0)))
+
+
+def student_scales(freedom: float, n_latents: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A randomly shifted trapezoid rule in log τ, where x ~ N(0, I / τ) and τ ~ χ²_ν / ν."""
+    low, high = np.log(special.chdtri(freedom, [1 - 1e-7, 1e-5]) / freedom)
+    step = 1.2 * math.sqrt(2 / (freedom + n_latents))  # in step with the posterior's width, given x
+    log_precisions = high - step * (np.arange(math.ceil((high - max(low, -10)) / step)) + rng.random())
+    return np.exp(-log_precisions / 2), special.log_softmax(freedom / 2 * (log_precisions - np.exp(log_precisions)))
 
 
 def _gaussian(nodes: np.ndarray, log_probabilities: np.ndarray | None = None) -> Rule:

@@ -41,6 +41,11 @@ class SparseMatrix(NamedTuple):
     def T(self) -> "SparseMatrix":
         return SparseMatrix(self.backward, self.forward)
 
+    def to_scipy(self) -> sparse.csr_array:
+        data, indices, indptr = self.forward
+        shape = (len(indptr) - 1, len(self.backward[2]) - 1)
+        return sparse.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape)
+
     def todense(self) -> Array:
         shape = (len(self.forward[2]) - 1, len(self.backward[2]) - 1)
         return BCSR(self.forward, shape=shape).todense()

@@ -76,6 +76,19 @@ log_rising.defjvps(
 )
 
 
+def rising_slopes(u: Array, count: Array) -> tuple[Array, Array]:
+    """The first two derivatives of `log_rising` with respect to log u."""
+    return jax.jvp(lambda at: at * digamma_gap(at, count), (u,), (u,))
+
+
+def rough_rising(u: Array, count: Array) -> tuple[Array, Array, Array]:
+    """`log_rising` and `rising_slopes` under Ψ(x + 1) ≈ log(x + ½). The slopes are within 0.03 of the truth."""
+    over_low, high, over_sum = 1 / (u + 0.5), u + count + 0.5, 1 / (u + count)
+    gap, unseen, seen = _log1p(count * over_low), u * over_sum, count * over_sum
+    value = (u + 0.5) * gap + count * (jnp.log(high) - 1) + jnp.log(unseen)
+    return value, u * gap + seen, u * gap - count * (u * over_low) * (u / high) - seen * unseen
+
+
 def bounded_exp(x: Array) -> Array:
     """exp(x), held inside the range where the functions above neither overflow nor underflow."""
     low, high = (-100.0, 60.0) if x.dtype == jnp.float64 else (-30.0, 20.0)

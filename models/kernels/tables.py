@@ -82,15 +82,6 @@ class DistinctRows:
             count,
         )
 
-    @cached_property
-    def slots(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nonzero counts and their categories, padded with zeros: both (slot, row)."""
-        lengths = np.diff(self.matrix.indptr)
-        used = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-        cells, columns = np.zeros(used.shape), np.zeros(used.shape, np.int32)
-        cells[used], columns[used] = self.matrix.data, self.matrix.indices
-        return cells.T, columns.T
-
 
 _DISTINCT: WeakKeyDictionary[Counts, DistinctRows] = WeakKeyDictionary()
 

@@ -4,14 +4,14 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .counts import Counts
-from .errors import InputError, first_names, require_choice
-from .files import plain_name
+from ..counts import Counts
+from ..errors import InputError, first_names, optional, require_choice
+from ..files import plain_name
 
 SUFFIXES = (
     ".sto",
@@ -77,19 +77,13 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
     if not lines:
         raise InputError(f"No column has gaps in less than {max_gaps:.0%} of its sequences; raise max_gaps.")
     rows = [f"{name}:{column}" for name, column in lines]
-    return Counts(np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"]))
-
-
-def _easel() -> Any:
-    try:
-        from pyhmmer import easel
-    except ImportError:
-        raise InputError('Alignments need pyhmmer: pip install pyhmmer, or the extra "alignments".') from None
-    return easel
+    return Counts(
+        np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"]), weighted=True
+    )
 
 
 def _families(path: Path, text: str) -> Iterator[Family]:
-    easel, name = _easel(), plain_name(path)
+    easel, name = optional("pyhmmer.easel", "alignments"), plain_name(path)
     # Only its name tells an A2M or A3M file, whose inserts need no padding, from aligned FASTA.
     layout = "a2m" if name.suffix.lower() in (".a2m", ".a3m") else None
     if not text.strip():  # pyhmmer crashes on an empty buffer
@@ -155,7 +149,7 @@ def _position_based(residues: np.ndarray) -> np.ndarray:
 
 
 def _by_easel(residues: np.ndarray, weighting: str) -> np.ndarray:
-    easel, letters = _easel(), np.array(list(ALPHABETS["amino"].letters + "-"))
+    easel, letters = optional("pyhmmer.easel", "alignments"), np.array(list(ALPHABETS["amino"].letters + "-"))
     if residues.max() >= 20:
         raise InputError(f"weighting={weighting!r} works for alphabets of up to 20 letters; use 'pb'.")
     # These weights depend only on which residues are equal, so any alphabet can pose as amino acids.

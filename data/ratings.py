@@ -1,0 +1,143 @@
+"""The observed entries of a matrix, with labels on both sides."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .errors import InputError, require_at_most
+from .limits import MAX_RATINGS, MAX_ROWS
+from .objects import from_polars, library_of
+from .readers.records import rating_columns, read_ratings
+
+_MOST_LEVELS = 21
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings:
+    """`matrix` stores exactly the observed entries. A pair that repeats is stored, and counts, each time."""
+
+    matrix: sparse.csr_array
+    rows: pd.Index
+    columns: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.matrix.data)
+
+    @cached_property
+    def transposed(self) -> sparse.csr_array:
+        return self.matrix.T.tocsr()
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The values' mean and standard deviation; or one, if they are all equal."""
+        pieces = np.array_split(self.matrix.data, -(-len(self) // 2**20))
+        mean = sum(piece.sum(dtype=float) for piece in pieces) / len(self)
+        return mean, np.sqrt(sum(np.sum((piece.astype(float) - mean) ** 2) for piece in pieces) / len(self)) or 1.0
+
+    @cached_property
+    def levels(self) -> np.ndarray | None:
+        """The possible values, if there are so few that they form a scale."""
+        if len(pd.unique(self.matrix.data[:10_000])) > _MOST_LEVELS:
+            return None
+        seen = np.sort(pd.unique(self.matrix.data)).astype(float)
+        return seen if len(seen) <= min(_MOST_LEVELS, len(self) / 2) else None
+
+    @cached_property
+    def n_repeats(self) -> int:
+        ordered = self.transposed  # transposing sorts each line
+        same = ordered.indices[1:] == ordered.indices[:-1]
+        starts = ordered.indptr[(ordered.indptr > 0) & (ordered.indptr < len(self))]
+        same[starts - 1] = False
+        return int(same.sum())
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} values in {len(self.rows):,} rows × {len(self.columns):,} columns"
+
+
+def as_ratings(data: Any) -> Ratings:
+    """From a path, a (row, column, value) table, a sparse matrix, or a dense one with NaN in its gaps."""
+    if isinstance(data, Ratings):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _from_records(*(column for _, column in read_ratings(data).items()))
+    if sparse.issparse(data):
+        require_at_most("rows or columns", max(data.shape), MAX_ROWS)
+        cells = data.tocoo()
+        return _checked(cells.row, cells.col, pd.Series(cells.data), *map(pd.RangeIndex, data.shape))
+    if library_of(data) == "polars":
+        data = from_polars(data)
+    if isinstance(data, list) and data and isinstance(data[0], tuple):
+        data = pd.DataFrame(data)
+    if isinstance(data, pd.DataFrame):
+        places = rating_columns(list(map(str, data.columns)))
+        if places is None and data.shape[1] == 3 and all(map(_may_be_labels, (data.iloc[:, 0], data.iloc[:, 1]))):
+            places = [0, 1, 2]
+        if places is not None:
+            return _from_records(*(data.iloc[:, place] for place in places))
+    elif np.ndim(data) != 2:
+        raise InputError(f"Expected a (row, column, value) table or a matrix, not {data!r:.60}.")
+    frame = pd.DataFrame(data)
+    if frame is not data and frame.shape[1] == 3 and len(frame) > 20 and not isinstance(data, pd.DataFrame):
+        labels = frame.iloc[:, :2]
+        if all(map(_may_be_labels, (labels[0], labels[1]))) and labels.duplicated().mean() < 0.1:
+            raise InputError(
+                "This array may list (row, column, value). If so, pass it as a DataFrame; if not, add gaps or use a sparse matrix."
+            )
+    row, column = np.nonzero(frame.notna().to_numpy())
+    return _checked(row, column, pd.Series(frame.to_numpy()[row, column]), frame.index, frame.columns)
+
+
+def _may_be_labels(column: pd.Series) -> bool:
+    return column.dtype.kind != "f" or (not column.hasnans and bool((column % 1 == 0).all()))
+
+
+def _from_records(rows: pd.Series, columns: pd.Series, values: pd.Series) -> Ratings:
+    require_at_most("ratings", len(values), MAX_RATINGS)
+
+    def coded(labels: pd.Series) -> tuple[np.ndarray, pd.Index]:
+        codes, seen = pd.factorize(labels)
+        if (codes < 0).any():
+            raise InputError(f"The record at {str(labels.index[codes.argmin()])!r} lacks its row or its column.")
+        # Sorted labels make the result independent of the records' order.
+        order = np.argsort(seen.astype(str) if seen.dtype == object else seen)
+        return np.argsort(order).astype(np.int32)[codes], pd.Index(seen[order])
+
+    (row, row_labels), (column, column_labels) = coded(rows), coded(columns)
+    return _checked(row, column, values, row_labels, column_labels)
+
+
+def _checked(row: np.ndarray, column: np.ndarray, values: pd.Series, rows: pd.Index, columns: pd.Index) -> Ratings:
+    if not len(values):
+        raise InputError("There are no values to factorize.")
+    if not (rows.is_unique and columns.is_unique):
+        raise InputError("The matrix's row or column names repeat.")
+    numbers = pd.to_numeric(values, errors="coerce")
+    numbers = numbers.to_numpy(np.float32 if numbers.dtype in (np.int8, np.float32) else float, na_value=np.nan)
+    if not (fine := np.abs(numbers) < 1e30).all():
+        k = int(fine.argmin())
+        value = "missing" if pd.isna(values.iloc[k]) else repr(str(values.iloc[k]))
+        raise InputError(
+            f"The value at {str(rows[row[k]])!r}, {str(columns[column[k]])!r} is {value}; it must be a finite number."
+        )
+    # Two counting sorts order the entries by row and then column. SciPy's usual way would add up repeats.
+    lines = np.arange(len(numbers) + 1, dtype=np.int32)
+    order = sparse.csr_array(
+        (np.ones(len(numbers), bool), column.astype(np.int32, copy=False), lines), (len(numbers), len(columns))
+    ).tocsc()
+    by_column = sparse.csc_array(
+        (numbers[order.indices], row.astype(np.int32, copy=False)[order.indices], order.indptr),
+        (len(rows), len(columns)),
+    )
+    del order, lines, numbers
+    return Ratings(
+        by_column.tocsr(),
+        rows.rename("row") if rows.nlevels == 1 else rows,
+        columns.rename("column") if columns.nlevels == 1 else columns,
+    )

@@ -1,0 +1,87 @@
+"""What names and values suggest about a table's layout."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+_SUFFIX = r"[ _.-]?(ids?|names?|number|num|no|index)?"
+_CATEGORY = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories|genes?|terms?"
+_ROW = (
+    r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|patients?|person|index|pos|position"
+    r"|years?|time|date|day|week|month|group|stations?|quadrats?|replicates?|unnamed: 0|.+[ _.-]id"
+)
+#: Names that can only be those of categories, and names that merely sound like them.
+_CATEGORY_NAME = r"(otu|asv|zotu|denovo)[ _.-]?\d+|[0-9a-f]{32}|[kd]__.*|[acgt]{50,}"
+_TAXON_NAME = r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium|ales|vibrio)|[A-Z][a-z]+ [a-z]{4,}"
+_SAMPLE_NAME = r"(sample|plot|site|subject|patient|doc|[sde]rr)[ _.-]?\d+.*"
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "null", "NULL", "None")
+TOTAL_NAMES = {
+    f"{start}{word}{end}"
+    for start in ("", "grand ", "row ", "column ")
+    for word in ("total", "totals", "sum", "sums", "all")
+    for end in ("", ":")
+}
+
+
+def _is_word(cell: str, words: str) -> bool:
+    return re.fullmatch(f"#? ?({words}){_SUFFIX}", cell, re.IGNORECASE) is not None
+
+
+def names_categories(title: str) -> bool:
+    """Whether a column with this title lists categories."""
+    return _is_word(title, _CATEGORY)
+
+
+def names_rows(title: str) -> bool:
+    """Whether a column with this title identifies rows, even if it holds numbers."""
+    return _is_word(title, _ROW)
+
+
+def is_taxonomy(title: str) -> bool:
+    return re.fullmatch(r"taxonomy|taxon|(consensus ?)?lineage", title, re.IGNORECASE) is not None
+
+
+def _share(names: Iterable[object], pattern: str, flags: int = re.IGNORECASE) -> float:
+    return float(np.mean([re.fullmatch(pattern, str(name), flags) is not None for name in islice(names, 200)] or 0))
+
+
+def are_categories(names: Iterable[object]) -> bool:
+    first = list(islice(names, 200))
+    return _share(first, _CATEGORY_NAME) > 0.8 or sorted(map(str, first)) == list("ACDEFGHIKLMNPQRSTVWY")
+
+
+def may_be_transposed(lines: pd.Index, columns: pd.Index) -> bool:
+    """Whether the lines sound like taxa, or the columns like samples."""
+    taxa = _share(lines, _TAXON_NAME, 0) > 0.2 and _share(columns, _TAXON_NAME, 0) < 0.05
+    return taxa or (_share(columns, _SAMPLE_NAME) > 0.8 and _share(lines, _SAMPLE_NAME) < 0.2)
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number in any locale."""
+    return re.fullmatch(r"[+-]?[.,]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+)?%?", cell) is not None
+
+
+def counts_up(values: Iterable[object], at_least: int) -> bool:
+    numbers = pd.to_numeric(list(values), errors="coerce")
+    return len(numbers) >= at_least and bool(np.all(np.diff(numbers) == 1))
+
+
+def why_an_identifier(column: np.ndarray, others: np.ndarray) -> str | None:
+    """What makes some of a numeric column look unlike the counts beside it, if anything."""
+    if counts_up(column, 5):
+        return "counts up by one"
+    if len(column) >= 10 and np.all(np.diff(column) > 0):
+        return "rises on every line"
+    if len(column) >= 3 and others.size and np.all((column > 1800) & (column < 2100)) and np.nanmedian(others) < 300:
+        return "holds what look like years"
+    if (
+        len(column) >= 3
+        and others.size
+        and column.min() > 100 * max(np.nanmax(others), 1)
+        and np.ptp(column) < 0.1 * column.min()
+    ):
+        return "dwarfs every other"
+    return None

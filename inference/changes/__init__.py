@@ -1,0 +1,1 @@
+"""Where a sequence of throws changed its die."""

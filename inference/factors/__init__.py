@@ -1,0 +1,1 @@
+"""Factor models of a matrix with gaps, by Gibbs sampling and variational Bayes."""

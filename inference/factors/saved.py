@@ -1,0 +1,40 @@
+"""A factorization, as the groups of a netCDF file."""
+
+import json
+
+import xarray as xr
+from scipy import sparse
+
+from ...data import Ratings
+from .. import netcdf
+from .belief import SideBelief
+from .result import Factorization
+
+
+def to_groups(result: Factorization) -> netcdf.Groups:
+    ratings, matrix = result.ratings, result.ratings.matrix
+    labels = {name: netcdf.labels_as_json(getattr(ratings, name)) for name in ("rows", "columns")}
+    header = netcdf.summary(result, "method noise converged seed versions") | {
+        "model": netcdf.model_as_json(result.model)
+    }
+    return {
+        "/": netcdf.arrays(bounds=result.bounds).assign_attrs(header),
+        "ratings": netcdf.arrays(data=matrix.data, indices=matrix.indices, indptr=matrix.indptr, **labels),
+        **{name: netcdf.arrays(**side._asdict()) for name, side in zip(labels, result._sides, strict=True)},
+        **netcdf.nested("draws", result.tree),
+    }
+
+
+def from_tree(tree: xr.DataTree) -> Factorization:
+    own = netcdf.values(tree["ratings"])
+    rows, columns = netcdf.labels_from(own["rows"]), netcdf.labels_from(own["columns"])
+    matrix = sparse.csr_array((own["data"], own["indices"], own["indptr"]), (len(rows), len(columns)))
+    matrix.check_format()
+    return Factorization(
+        netcdf.model_from(tree.attrs["model"]),
+        Ratings(matrix, rows, columns),
+        _sides=(SideBelief(**netcdf.values(tree["rows"])), SideBelief(**netcdf.values(tree["columns"]))),
+        tree=netcdf.unnested(tree, "draws"),
+        bounds=netcdf.values(tree).get("bounds"),
+        **json.loads(tree.attrs["summary"]),
+    )

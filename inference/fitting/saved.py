@@ -1,0 +1,40 @@
+"""A fit, as the groups of a netCDF file."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import netcdf
+from .result import Fit
+
+_SUMMARY = "objective log_evidence log_evidence_error converged seed n_runs n_agreeing versions"
+
+
+def to_groups(fit: Fit) -> netcdf.Groups:
+    groups = {
+        "/": netcdf.arrays(categories=netcdf.labels_as_json(fit.categories)).assign_attrs(
+            model=netcdf.model_as_json(fit.model)
+        ),
+        "params": fit.params.drop_vars(fit.params.coords),  # for other programs; `load` reads the sites
+    }
+    for rank, optimum in enumerate(fit.optima):
+        groups[f"optima/{rank}"] = netcdf.arrays(**optimum.sites).assign_attrs(netcdf.summary(optimum, _SUMMARY))
+    return groups if fit.counts is None else groups | {"counts": netcdf.counts_group(fit.counts)}
+
+
+def from_tree(tree: xr.DataTree) -> Fit:
+    model, categories = (
+        netcdf.model_from(tree.attrs["model"]),
+        netcdf.labels_from(tree["categories"]).rename("category"),
+    )
+    counts = netcdf.counts_from(tree["counts"], categories) if "counts" in tree else None
+
+    def optimum(node: Any) -> Fit:
+        sites = {name: np.asarray(value) for name, value in node.data_vars.items()}
+        return Fit(model, categories, sites, counts=counts, **json.loads(node.attrs["summary"]))
+
+    best, *others = (optimum(tree[f"optima/{rank}"]) for rank in range(len(tree["optima"].children)))
+    return replace(best, others=tuple(others))

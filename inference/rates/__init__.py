@@ -1,0 +1,1 @@
+"""Rates in many groups, shrunk towards each other."""

@@ -1,0 +1,289 @@
+"""The sly gambler's three stories: a known die, one unknown die, and a change of die.
+
+Their data are a sequence of throws, or a table whose rows are counts in time order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpy.typing import ArrayLike
+from numpyro import distributions as dist
+from numpyro import handlers
+from scipy.special import gammaln, logsumexp, xlogy
+
+from ..data import Counts, InputError, Throws, as_throws
+from .base import Model, Params, trace_program
+from .kernels import segments
+from .rows import require_precision
+
+_SIMPLEX = dist.transforms.StickBreakingTransform()
+
+
+class Steps(NamedTuple):
+    counts: Any  # (step, face)
+    before: Any  # (step − 1, face): the first die's counts, for each place of the change
+    log_coefficient: Any  # (step,)
+    log_position_prior: Any  # (step − 1,)
+
+
+def per_face(name: str, values: Any, faces: Any) -> np.ndarray:
+    """One number for each face, from one for all, a list in the faces' order, or a dict or Series by face."""
+    if hasattr(values, "keys"):
+        if set(values.keys()) != set(faces):
+            raise InputError(f"{name} must name exactly the faces {list(faces)}.")
+        values = [values[face] for face in faces]
+    array = np.asarray(values, float)
+    if array.shape not in ((), (len(faces),)) or not np.all(np.isfinite(array) & (array >= 0)):
+        raise InputError(f"{name} must be one number, or one for each of the {len(faces)} faces; none negative.")
+    return np.broadcast_to(array, len(faces)).copy()
+
+
+def pseudocounts(alpha: Any, faces: Any) -> np.ndarray:
+    if not np.all((array := per_face("alpha", alpha, faces)) >= 1e-12):
+        raise InputError("alpha must be positive.")
+    return array
+
+
+def log_position_weights(weights: ArrayLike | None, n_steps: int) -> np.ndarray:
+    """For a change at each step but the first. They are not normalised."""
+    if weights is None:
+        return np.zeros(n_steps - 1)
+    array = np.asarray(weights, float)
+    array = array[1:] if array.shape == (n_steps,) else array
+    if array.shape != (n_steps - 1,) or not (np.all(np.isfinite(array) & (array >= 0)) and array.any()):
+        raise InputError(
+            f"position_prior needs a weight, zero or more, for each of the {n_steps} steps or all but the first."
+        )
+    with np.errstate(divide="ignore"):
+        return np.log(array)
+
+
+def log_coefficients(throws: Throws) -> np.ndarray:
+    """Each step's multinomial coefficient; an ordered sequence has none."""
+    if throws.codes is not None:
+        return np.zeros(len(throws))
+    cells = throws.counts.matrix.copy()
+    cells.data = gammaln(cells.data + 1)
+    return gammaln(throws.counts.totals + 1) - cells.sum(1)
+
+
+class _Gambler(Model):
+    """Each step is multinomial, given the die in play."""
+
+    has_exact_marginal = True
+    unimodal = True
+    #: The names of the unknown dice.
+    dice: tuple[str, ...] = ()
+
+    def __call__(self, sequence: Any) -> None:
+        """The NumPyro program. The site ``throws`` is a factor that holds their log probability."""
+        counts = self.as_counts(sequence)
+        require_precision(counts.totals, counts.shape[1])
+        self.program(self.prepare(counts))
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def as_counts(self, data: Any) -> Counts:
+        return as_throws(data).counts
+
+    def prepare(self, counts: Counts) -> Steps:
+        throws = Throws(counts.rows, counts.categories, None, counts)
+        weights = log_position_weights(getattr(self, "position_prior", None), max(len(counts), 2))
+        cumulative = throws.cumulative
+        return Steps(
+            np.diff(cumulative, axis=0), cumulative[1:-1], log_coefficients(throws), weights - logsumexp(weights)
+        )
+
+    def program(self, table: Steps) -> None:
+        prior = dist.Dirichlet(pseudocounts(getattr(self, "alpha", 1.0), range(table.counts.shape[1])))
+        dice = {name: numpyro.sample(name, prior) for name in self.dice}
+        numpyro.factor("throws", self.log_likelihood(dice, table))
+
+    def log_likelihood(self, dice: Params, table: Steps) -> Array:
+        return self.step_log_probs(dice, table).sum()
+
+    def step_log_probs(self, dice: Params, table: Steps) -> Array:
+        return table.log_coefficient + jax.scipy.special.xlogy(table.counts, self.step_dice(dice, table)).sum(-1)
+
+    def step_dice(self, dice: Params, table: Steps) -> Array:
+        """The probabilities in play, (step or 1, face)."""
+        return dice["q"][None]
+
+    def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(self.dice, (counts.shape[1] - 1,))
+
+    def draw_prior(self, key: Array, table: Steps) -> Params:
+        sites = trace_program(handlers.seed(self.program, key), table)
+        return {name: _SIMPLEX.inv(sites[name]["value"]) for name in self.dice}
+
+    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
+        yield {name: _unconstrained(counts.matrix.sum(0) + 1) for name in self.dice}
+
+    def step_scales(self, params: Params, table: Steps, floor: Array) -> Params:
+        return dict.fromkeys(params, 1 / (table.counts.sum(0)[:-1] / 2 + 1))
+
+    def row_log_prob(self, params: Params, table: Steps) -> Array:
+        return self.step_log_probs(self.describe(params), table)
+
+    def row_means(self, params: Params, table: Steps) -> Array:
+        return jnp.broadcast_to(self.step_dice(self.describe(params), table), table.counts.shape)
+
+    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        if table is None:
+            return super().draw_counts(key, params, totals)
+        return jax.random.multinomial(key, totals, self.row_means(params, table)).astype(int)
+
+    def work(self, counts: Counts) -> float:
+        return counts.shape[0] * (20.0 + 4 * counts.shape[1])
+
+    def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
+        return {name: _SIMPLEX(params[name]) for name in self.dice}
+
+    @property
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        return dict.fromkeys(("q", "first", "second"), ("category",))
+
+    def describe_priors(self) -> dict[str, str]:
+        return dict.fromkeys(self.dice, f"Dirichlet({getattr(self, 'alpha', 1.0)})")
+
+    def exact_log_marginal(self, counts: Counts) -> float:
+        return self.log_marginal(Throws(counts.rows, counts.categories, None, counts))
+
+    def log_marginal(self, throws: Throws) -> float:
+        """log P(throws | this model), exactly."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class KnownDie(_Gambler):
+    """Every throw is of one die whose `probabilities` are known, in the order of the faces. By default it is fair.
+
+    >>> round(KnownDie().log_marginal(as_throws("0110")), 3)
+    -2.773
+    """
+
+    probabilities: ArrayLike = 1.0
+
+    def _q(self, n_faces: int) -> np.ndarray:
+        weights = per_face("probabilities", self.probabilities, range(n_faces))
+        if not weights.any() or (np.ndim(self.probabilities) == 0 and self.probabilities != 1):
+            raise InputError("A known die needs a probability for each face, such as [0.3, 0.7].")
+        return weights / weights.sum()
+
+    def step_dice(self, dice: Params, table: Steps) -> Array:
+        return jnp.asarray(self._q(table.counts.shape[1]))[None]
+
+    def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
+        return {"q": self.step_dice({}, table)[0]}
+
+    def log_marginal(self, throws: Throws) -> float:
+        return float(xlogy(throws.totals, self._q(len(throws.faces))).sum() + log_coefficients(throws).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class UnknownDie(_Gambler):
+    """Every throw is of one die, q ~ Dirichlet(alpha). Sites: ``q`` (face), ``throws``.
+
+    >>> round(float(np.exp(UnknownDie().log_marginal(as_throws("0110")))), 4)
+    0.0333
+    """
+
+    alpha: ArrayLike = 1.0
+
+    dice = ("q",)
+
+    def log_marginal(self, throws: Throws) -> float:
+        return (
+            segments.log_whole(throws.totals, pseudocounts(self.alpha, throws.faces)) + log_coefficients(throws).sum()
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeOfDie(_Gambler):
+    """Throws 1 to a − 1 are of one die and throws a to N of another, each Dirichlet(alpha).
+
+    The program sums a out, over 2 to N. Its prior is uniform, or in proportion to `position_prior`. Sites: ``first``
+    and ``second`` (face), ``throws``. A step's pointwise log likelihood is given all the other steps.
+
+    >>> round(float(np.exp(ChangeOfDie().log_marginal(as_throws("01")))), 4)
+    0.25
+    """
+
+    alpha: ArrayLike = 1.0
+    position_prior: ArrayLike | None = None
+
+    dice = ("first", "second")
+    unimodal = False
+
+    def log_joint(self, log_first: Array, log_second: Array, table: Steps) -> Array:
+        """log P(a) + log P(throws | a, the dice), for each a, without the coefficients."""
+        return table.log_position_prior + table.before @ (log_first - log_second) + table.counts.sum(0) @ log_second
+
+    def position_probabilities(self, dice: Params, table: Steps) -> Array:
+        return jax.nn.softmax(self.log_joint(jnp.log(dice["first"]), jnp.log(dice["second"]), table))
+
+    def log_likelihood(self, dice: Params, table: Steps) -> Array:
+        log_joint = self.log_joint(jnp.log(dice["first"]), jnp.log(dice["second"]), table)
+        return jax.nn.logsumexp(log_joint) + table.log_coefficient.sum()
+
+    def _changed(self, dice: Params, table: Steps) -> Array:
+        """The probability that each step is of the second die."""
+        return jnp.pad(jnp.cumsum(self.position_probabilities(dice, table)), (1, 0)).clip(0, 1)
+
+    def step_dice(self, dice: Params, table: Steps) -> Array:
+        return dice["first"] + self._changed(dice, table)[:, None] * (dice["second"] - dice["first"])
+
+    def step_log_probs(self, dice: Params, table: Steps) -> Array:
+        changed, (first, second) = (
+            self._changed(dice, table),
+            (table.counts @ jnp.log(dice[name]) for name in self.dice),
+        )
+        return table.log_coefficient - jnp.logaddexp(jnp.log1p(-changed) - first, jnp.log(changed) - second)
+
+    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        if table is None:
+            return super().draw_counts(key, params, totals)
+        dice, (place_key, roll_key) = self.describe(params), jax.random.split(key)
+        changed = self._changed(dice, table) > jax.random.uniform(place_key)
+        return jax.random.multinomial(
+            roll_key, totals, jnp.where(changed[:, None], dice["second"], dice["first"])
+        ).astype(int)
+
+    def require_independent_rows(self, counts: Counts) -> None:
+        raise InputError("The steps of ChangeOfDie are in order, so it cannot score others; see change_points.")
+
+    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
+        throws = Throws(counts.rows, counts.categories, None, counts)
+        log_joint = self.log_marginals(throws)
+        place = log_joint.argmax()
+        while True:
+            before = throws.cumulative[place + 1]
+            yield {"first": _unconstrained(before + 1), "second": _unconstrained(throws.totals - before + 1)}
+            place = np.argmax(log_joint + 2 * rng.gumbel(size=len(log_joint)))
+
+    def log_marginals(self, throws: Throws) -> np.ndarray:
+        """log P(a, throws) for each a, with the dice integrated out."""
+        alpha, weights = pseudocounts(self.alpha, throws.faces), log_position_weights(self.position_prior, len(throws))
+        values = np.cumsum(segments.split_gains(throws, alpha)[:-1])
+        if self.position_prior is None:
+            return values + (UnknownDie(alpha).log_marginal(throws) - np.log(len(values)))
+        return values + weights + (UnknownDie(alpha).log_marginal(throws) - logsumexp(weights))
+
+    def log_marginal(self, throws: Throws) -> float:
+        return float(logsumexp(self.log_marginals(throws)))
+
+
+def _unconstrained(weights: np.ndarray) -> np.ndarray:
+    """The inverse of stick breaking, in NumPy."""
+    rest = np.cumsum(weights[::-1])[::-1][1:]
+    return np.log(weights[:-1] / rest * np.arange(len(rest), 0, -1))

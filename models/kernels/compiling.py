@@ -1,0 +1,35 @@
+"""Compiled functions that run in float64, on one core, whatever the caller's JAX settings."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import numpy as np
+
+# Our arrays are small, so waking a thread pool for each operation costs more than it saves, and the
+# library fusions run long elementwise formulas five times slower than XLA's own loops.
+_CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,  # compiles a third sooner, and runs as fast
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def compiled(function: Callable[..., Any], n_static: int = 1) -> Callable[..., Any]:
+    """Compile a function whose first arguments, usually just the model, are static. It returns NumPy."""
+    jitted = jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_CPU_OPTIONS)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, jitted(*arguments))
+
+    return call
+
+
+def on_device(table: Any) -> Any:
+    """Copy a table to the device once, rather than at every call."""
+    with jax.enable_x64(True):
+        return jax.device_put(jax.tree.map(np.array, table))

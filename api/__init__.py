@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         UnknownDie,
     )
     from .report import plot
+    from .report.page import write_report
 
 _MODULES = {"datasets": ".data.datasets", "plot": ".report.plot", "teaching": ".teaching"}
 _HOMES = {
@@ -65,8 +66,9 @@ _HOMES = {
     ".inference.runtime": "progress",
     ".inference.sampling.posterior": "from_posterior posterior",
     ".inference.storage": "load",
-    ".models": "BetaBinomial ChangeOfDie ConcentrationPrior Custom DensityNetwork DiagonalImportance Dirichlet DirichletMixture "
-    "FactorModel KnownDie Mixture Model Multinomial PriorSamples UnknownDie",
+    ".report.page": "write_report",
+    ".models": "BetaBinomial ChangeOfDie ConcentrationPrior Custom DensityNetwork DiagonalImportance "
+    "Dirichlet DirichletMixture FactorModel KnownDie Mixture Model Multinomial PriorSamples UnknownDie",
 }
 
 __all__ = [
@@ -114,6 +116,7 @@ __all__ = [
     "read_ratings",
     "read_sequence",
     "teaching",
+    "write_report",
 ]
 
 

@@ -53,8 +53,8 @@ def accuracy():
         )
         covered = np.mean((predicted["lower"] <= truth) & (truth <= predicted["upper"]))
         print(
-            f"{method}: RMSE {np.sqrt(np.mean((predicted['mean'] - truth) ** 2)):.4f}; 90% intervals cover {covered:.1%}; "
-            f"{seconds:.1f} s cold; converged: {result.converged}"
+            f"{method}: RMSE {np.sqrt(np.mean((predicted['mean'] - truth) ** 2)):.4f}; "
+            f"90% intervals cover {covered:.1%}; {seconds:.1f} s cold; converged: {result.converged}"
         )
 
 

@@ -24,9 +24,10 @@ def networks(n_latents, n_components, scatter=True):
     return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter), n_components)
 
 
-# The largest of each shape that fit in about four minutes on two cores.
+# Shapes of about equal cost.
 CANDIDATES = [networks(6, 24), networks(10, 12), networks(14, 7), networks(12, 10, scatter=False)]
-CHOSEN = networks(10, 12)
+# Ten latents with scatter won; the components are as many as fit well within five minutes.
+CHOSEN = networks(10, 28)
 
 
 def sizes(train):
@@ -44,7 +45,8 @@ def test(train):
     fit.save(SAVED)
     scores = fit.score(dice.read_counts(FOLDER / "test.csv.gz"))
     print(
-        f"train {fit.log_evidence / len(train):.4f}; test {scores.mean():.4f} ± {scores.attrs['error'] / len(scores):.4f}"
+        f"train {fit.log_evidence / len(train):.4f}; "
+        f"test {scores.mean():.4f} ± {scores.attrs['error'] / len(scores):.4f}"
     )
 
 

@@ -1,8 +1,7 @@
-"""Time whole processes, each with nothing compiled yet, beside their peers in the same run.
+"""Time each feature beside its peer. Usage: DICEFACTORY_DATA=FOLDER python benchmarks/speed.py [NAME ...]
 
-Usage: DICEFACTORY_DATA=FOLDER python benchmarks/speed.py [twins] [protein] [network] [bigrams] [compare]
-
-The peers are Debian's: apt-get install r-bioc-dirichletmultinomial hmmer-examples
+Every job is a fresh process with no compiled code. A library call is then repeated in its process, and a command is
+run again with the code that it cached. The slow peers use one core, so they go last, side by side, by CPU time.
 """
 
 import gzip
@@ -12,115 +11,139 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-import dicefactory as dice
-
+HERE = Path(__file__).parent
 EASEL = Path("/usr/share/doc/hmmer/examples/easel/miniapps/esl-mixdchlet.gz")
+DATA = Path(os.environ["DICEFACTORY_DATA"])
+# Each library case, and its peer's, from cases.py.
+CALLS = {
+    "read": "read_pandas",
+    "twins": None,
+    "bigrams": None,
+    "score": "score_stock",
+    "predict": "predict_stock",
+    "marginal": None,
+    "nuts": "nuts_stock",
+    "svi": "svi_stock",
+    "rates": "rates_scipy",
+    "one_change": None,
+    "phage": "phage_ruptures",
+    "columns_300k": None,
+    "columns_3m": None,
+}
+COMMANDS = {
+    "help": "--help",
+    "protein": "fit {}/protein.csv -m mixture:9 --objective evidence",
+    "weighted": "fit {}/weighted.csv -m mixture:9 --objective evidence",
+    "network": "fit {}/sixty.csv -m network:13",
+    "mothur": f"fit {DATA}/tables/kozich_mouse.shared.gz -m scatter:4",
+    "rates_command": "rates example:north_carolina",
+    "changes_command": "changes example:coal",
+    "compare_toy": "compare example:toy1",
+    "compare_twins": "compare example:twins",
+    "compare_protein": "compare {}/protein.csv",
+}
+ONCE = {
+    "twins",
+    "marginal",
+    "columns_300k",
+    "columns_3m",
+    "weighted",
+    "mothur",
+    "compare_twins",
+    "compare_protein",
+    "phage_ruptures",
+    "nuts_stock",
+}
+CALL = """
+import json, sys, time, pathlib, cases
+call, times = getattr(cases, sys.argv[1])(pathlib.Path(sys.argv[2])), []
+for _ in range(int(sys.argv[3])):
+    start, quality = time.perf_counter(), call()
+    times.append(time.perf_counter() - start)
+print(json.dumps([times, str(quality)]))
+"""
 
 
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float
-    output: str
-
-    def __str__(self):
-        return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MB"
-
-
-def run(*command):
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+def run(*command, cache=None):
+    """Seconds, CPU seconds, peak megabytes and the output."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "PYTHONDONT"))}
+    environment |= {"XDG_CACHE_HOME": str(cache)} if cache else {}
     start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
-        output = process.stdout.read()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, cwd=HERE
+    ) as process:
+        output, errors = process.stdout.read(), process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"{command[0]} failed")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+        raise SystemExit(errors)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output
 
 
-def python(code):
-    return run(sys.executable, "-c", f"import dicefactory as dice\n{code}")
-
-
-def command(*arguments):
-    return run(sys.executable, "-m", "dicefactory", *arguments, "--json")
-
-
-def data(name):
-    return Path(os.environ["DICEFACTORY_DATA"]) / name
-
-
-def twins(scratch):
-    ours = python(
-        "counts = dice.example('twins')\n"
-        "for size in range(1, 8): print(dice.fit(dice.DirichletMixture(size), counts, 'evidence').log_evidence)"
+def time_call(name, folder):
+    whole, cpu, megabytes, output = run(sys.executable, "-c", CALL, name, folder, 1 if name in ONCE else 2)
+    (first, *again), quality = json.loads(output)
+    warm = f"{again[0]:.2f} s" if again else "not run"
+    print(
+        f"{name}: process {whole - sum(again):.1f} s, first call {first:.2f} s, warm {warm}; {cpu / whole:.1f} cores, {megabytes:,.0f} MB; {quality}",
+        flush=True,
     )
-    counts = dice.example("twins")
-    counts.to_frame().to_csv(scratch / "twins.csv")
-    peer = run(
-        "Rscript",
-        "-e",
-        "suppressMessages(library(DirichletMultinomial));"
-        f"x <- as.matrix(read.csv('{scratch}/twins.csv', row.names=1));"
-        "for (k in 1:7) { f <- dmn(x, k, seed=1); cat(mixturewt(f)$pi, fitted(f), '\\n') }",
+    return whole - sum(again)
+
+
+def time_command(name, folder):
+    command = [sys.executable, "-m", "dicefactory", *COMMANDS[name].format(folder).split(), "--json"]
+    cold, cpu, megabytes, output = run(*command, cache=folder / name)
+    cached = "not run" if name in ONCE else f"{run(*command, cache=folder / name)[0]:.2f} s"
+    record = {} if name == "help" else json.loads(output)
+    quality = {key: record[key] for key in ("log_evidence", "converged", "verdict") if key in record}
+    print(
+        f"{name}: cold {cold:.2f} s, cached {cached}; {cpu / cold:.1f} cores, {megabytes:,.0f} MB; {quality}",
+        flush=True,
     )
-    print(f"Twins, 1 to 7 components: {ours}; dmn {peer}; {peer.seconds / ours.seconds:.1f} times as fast")
-    for size, (value, line) in enumerate(zip(ours.output.split(), peer.output.splitlines(), strict=True), 1):
-        numbers = np.array(line.split(), float)
-        params = {"weight": numbers[:size], "concentration": numbers[size:].reshape(size, -1)}
-        theirs = dice.from_params(dice.DirichletMixture(size), params).score(counts).sum()
-        print(f"  {size}: log evidence {float(value):,.1f}; at dmn's fit {theirs:,.1f}")
+    return cold
 
 
-def protein(scratch):
-    ours = command("fit", data("protein/train.csv.gz"), "-m", "mixture:9", "--objective", "evidence")
-    counts, easel = dice.read_counts(data("protein/train.csv.gz")), scratch / "esl-mixdchlet"
-    np.savetxt(scratch / "counts.txt", counts.to_frame(), fmt="%d")
-    easel.write_bytes(gzip.decompress(EASEL.read_bytes()))
-    easel.chmod(0o755)
-    peer = run(easel, "fit", "-s", 1, 9, 20, scratch / "counts.txt", scratch / "mixture.txt")
-    numbers = np.loadtxt(scratch / "mixture.txt", skiprows=1)
-    theirs = dice.from_params(dice.DirichletMixture(9), {"weight": numbers[:, 0], "concentration": numbers[:, 1:]})
-    print(f"Protein, 9 components: {ours}; esl-mixdchlet {peer}; {peer.seconds / ours.seconds:.1f} times as fast")
-    per_column = json.loads(ours.output)["log_evidence"] / len(counts)
-    print(f"  a column: {per_column:.4f}; Easel {theirs.score(counts).mean():.4f}")
+def slow_peer(name, ours, folder):
+    import dicefactory as dice
 
-
-def network(scratch):
-    counts = dice.read_counts(data("protein/train.csv.gz"))
-    near = np.flatnonzero(abs(counts.totals - 177) < 25)
-    chosen = counts[np.random.default_rng(0).choice(near, 60, replace=False)]
-    chosen.to_frame().to_csv(scratch / "columns.csv")
-    for objective in ("map", "evidence"):
-        ours = command("fit", scratch / "columns.csv", "-m", "network:13", "--objective", objective)
-        converged = json.loads(ours.output)["converged"]
-        print(f"13 latents, 60 columns of {chosen.totals.mean():.0f}, {objective}: {ours}; converged: {converged}")
-
-
-def bigrams(scratch):
-    ours = python(f"""
-import gzip, re, numpy as np, scipy.sparse
-text = gzip.open({str(data("text/pride_and_prejudice.txt.gz"))!r}, "rt", encoding="utf-8").read().lower()
-words = np.unique(re.findall(r"[a-z]+(?:'[a-z]+)?", text), return_inverse=True)[1]
-counts = scipy.sparse.coo_array((np.ones(len(words) - 1), (words[:-1], words[1:])), (words.max() + 1,) * 2)
-fit = dice.fit(dice.Dirichlet(), counts, "evidence")
-print(f"alpha {{float(fit.params['alpha']):.2f}}, log evidence {{fit.log_evidence:.2f}}")""")
-    print(f"Word bigrams: {ours}; {ours.output.strip()}")
-
-
-def compare(scratch):
-    for name in ("toy1", "twins", "pfam"):
-        ours = command("compare", f"example:{name}")
-        print(f"compare example:{name}: {ours}; {json.loads(ours.output)['verdict']}")
+    if name == "twins":
+        script = (
+            f"suppressMessages(library(DirichletMultinomial)); x <- as.matrix(read.csv('{folder}/twins.csv', row.names=1));"
+            "for (k in 1:7) { f <- dmn(x, k, seed=1); cat(mixturewt(f)$pi, fitted(f), '\\n') }"
+        )
+        _, seconds, megabytes, output = run("Rscript", "-e", script)
+        fits = []
+        for size, line in enumerate(output.splitlines(), 1):
+            weight, u = np.split(np.array(line.split(), float), [size])
+            fits.append(
+                dice.from_params(dice.DirichletMixture(size), {"weight": weight, "concentration": u.reshape(size, -1)})
+            )
+    else:
+        (program := folder / f"esl-{name}").write_bytes(gzip.decompress(EASEL.read_bytes()))
+        program.chmod(0o755)
+        _, seconds, megabytes, _ = run(program, "fit", "-s", 1, 9, 20, folder / f"{name}.txt", folder / f"{name}.out")
+        fits = [dice.load(folder / f"{name}.out")]
+    scores = [round(fit.score(dice.read_counts(folder / f"{name}.csv")).sum(), 1).item() for fit in fits]
+    print(
+        f"{name}, peer: {seconds:.0f} s, {megabytes:,.0f} MB; ours is {seconds / ours:.1f} times as fast; {scores}",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (twins, protein, network, bigrams, compare)}
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or benchmarks:
-            benchmarks[name](Path(folder))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, times = Path(scratch), {}
+        run(sys.executable, "-c", f"import cases, pathlib; cases.write_inputs(pathlib.Path({scratch!r}))")
+        for name in sys.argv[1:] or [*CALLS, *COMMANDS]:
+            times[name] = (time_call if name in CALLS else time_command)(name, folder)
+            if CALLS.get(name):
+                time_call(CALLS[name], folder)
+        print("The slow peers follow.", flush=True)
+        with ThreadPoolExecutor(2) as pool:
+            slow = [name for name in ("protein", "twins", "weighted") if name in times]
+            list(pool.map(lambda name: slow_peer(name, times[name], folder), slow))

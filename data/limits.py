@@ -9,5 +9,8 @@ MAX_COUNT = 1e15
 MAX_DENSE = 500_000_000
 MAX_MODEL_PARAMETERS = 10_000_000
 MAX_LATENTS = 256
+MAX_COMPONENTS = 4096
+#: A dense Hessian of this size takes about 1 GB, and its factorisation a few copies.
+MAX_HESSIAN = 12_000
 MAX_THROWS = 250_000_000
 MAX_RATINGS = 1_000_000_000

@@ -84,12 +84,13 @@ def as_ratings(data: Any) -> Ratings:
     elif np.ndim(data) != 2:
         raise InputError(f"Expected a (row, column, value) table or a matrix, not {data!r:.60}.")
     frame = pd.DataFrame(data)
-    if frame is not data and frame.shape[1] == 3 and len(frame) > 20 and not isinstance(data, pd.DataFrame):
-        labels = frame.iloc[:, :2]
-        if all(map(_may_be_labels, (labels[0], labels[1]))) and labels.duplicated().mean() < 0.1:
-            raise InputError(
-                "This array may list (row, column, value). If so, pass it as a DataFrame; if not, add gaps or use a sparse matrix."
-            )
+    narrow = not isinstance(data, pd.DataFrame) and frame.shape[1] == 3 and len(frame) > 20
+    if narrow and _may_be_labels(frame[0]) and _may_be_labels(frame[1]) and frame[[0, 1]].duplicated().mean() < 0.1:
+        raise InputError("This array may list (row, column, value). If so, pass a DataFrame; if not, a sparse matrix.")
+    return matrix_ratings(frame)
+
+
+def matrix_ratings(frame: pd.DataFrame) -> Ratings:
     row, column = np.nonzero(frame.notna().to_numpy())
     return _checked(row, column, pd.Series(frame.to_numpy()[row, column]), frame.index, frame.columns)
 

@@ -84,7 +84,7 @@ def as_throws(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
     if isinstance(sequence, os.PathLike) or (isinstance(sequence, str) and _is_file_name(sequence)):
         from .readers.sequences import read_sequence
 
-        return as_throws(read_sequence(sequence), faces)
+        return read_sequence(sequence, faces=faces)
     if isinstance(sequence, str):
         return throws_of_text(sequence, faces)
     if isinstance(sequence, pd.DataFrame) and sequence.shape[1] == 1:

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data import Counts
+from ..data.errors import require_at_most
+from ..data.limits import MAX_HESSIAN, MAX_MODEL_PARAMETERS
 from ..models import Model, Params
 from ..models.base import Padding
 from ..models.kernels.compiling import compiled, on_device
@@ -77,7 +79,7 @@ class Padded:
         self.kept = narrow.flatten({name: places[name][tuple(map(slice, shape))] for name, shape in narrow.shapes})
 
     def __call__(self, point: np.ndarray) -> np.ndarray:
-        return np.concatenate([[0.0], point])[self._source] + self._shift
+        return (np.concatenate([[0.0], point])[self._source] + self._shift).astype(point.dtype)
 
 
 class Density:
@@ -87,6 +89,7 @@ class Density:
         self.model, self.counts = model, counts
         self.prior_weight = np.float64(objective == "map")
         self.layout = Layout(tuple(model.shapes(counts).items()))
+        require_at_most(f"parameters in {model.name}", self.layout.size, MAX_MODEL_PARAMETERS)
         self.padding = model.padding(counts)
         self.padded = Padded(self.padding, self.layout)
         #: Roughly the nanoseconds that one call takes.
@@ -124,6 +127,10 @@ class Density:
         worth_threads = self.work * len(parts) / len(self.parts) > _THREADS_ABOVE
         packed = np.sum(in_parallel(evaluate, parts) if worth_threads else list(map(evaluate, parts)), 0)
         return float(packed[-1]), packed[padded.kept]
+
+    def require_hessian(self) -> None:
+        what = f"parameters for the full Hessian of {self.model.name}"
+        require_at_most(what, self.layout.size, MAX_HESSIAN, "Drop rare categories or use a smaller model.")
 
     def log_likelihood(self, point: np.ndarray) -> float:
         return self.over(self.parts, point, 0.0)[0]

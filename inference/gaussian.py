@@ -9,14 +9,11 @@ import numpy as np
 from jax import Array
 from scipy import linalg
 
-from ..data import InputError
 from ..models import Model, Params
 from ..models.kernels.compiling import compiled
 from .density import Density, Layout
 from .runtime import in_parallel
 
-#: A dense Hessian of this size takes about 1 GB, and its factorisation a few copies.
-MAX_PARAMETERS = 12_000
 #: Nanoseconds of differencing beyond which a model's approximate Hessian is preferred.
 _DIFFERENCING_BUDGET = 1e9
 _STEP = 1e-5
@@ -78,11 +75,8 @@ def gaussian_at(density: Density, point: np.ndarray) -> Gaussian:
 
 def hessian(density: Density, point: np.ndarray) -> np.ndarray:
     """The full Hessian. Differencing the compiled gradient needs no new compilation and little memory."""
-    if (size := len(point)) > MAX_PARAMETERS:
-        raise InputError(
-            f"{density.model.name} has {size:,} parameters here, and a full Hessian is limited to "
-            f"{MAX_PARAMETERS:,}. Drop rare categories or use a smaller model."
-        )
+    density.require_hessian()
+    size = len(point)
     model, padded = density.model, density.padded
     if 2 * size * density.work > (_DIFFERENCING_BUDGET / 100 if model.exact else _DIFFERENCING_BUDGET):
         likelihood = model.likelihood_hessian(density.layout.unflatten(point), density.counts)

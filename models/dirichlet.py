@@ -134,7 +134,7 @@ class Dirichlet(Family):
         return (1 - shares) * (table.present @ joining) + shares * (table.present @ staying)
 
     def derivatives(self, components: list[Params], counts: Counts) -> Iterator[tuple[np.ndarray, list[Derivatives]]]:
-        """MacKay's equations 9 and 17, in log u."""
+        """MacKay's equation 9 and its derivative, in log u."""
         rows, n_categories = distinct_rows(counts), counts.shape[1]
         table = rows.pairs
         at_pairs = [_pair_terms(component, table) for component in components]

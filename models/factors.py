@@ -14,7 +14,7 @@ from ..data.limits import MAX_LATENTS
 from .priors import require_scale
 
 #: The gamma priors, as (shape, rate), in units of the values' standard deviation.
-NOISE_PRIOR, SCALE_PRIOR = (1.0, 0.001), (1.0, 0.1)
+NOISE_PRIOR, SCALE_PRIOR = (1.0, 0.001), (1.0, 0.01)
 
 
 class SideDesign(NamedTuple):
@@ -31,7 +31,7 @@ class FactorModel:
 
     Each coordinate k of a row's (u, a), and likewise of a column's (v, b), is N(c_k + d_k f, 1/λ_k). Here f is the
     line's standardised log number of values, since what is rated often is not rated like the rest. The priors are
-    τ ~ Gamma(1, 0.001), λ_k ~ Gamma(1, 0.1) and c_k, d_k ~ N(0, 1/λ_k).
+    τ ~ Gamma(1, 0.001), λ_k ~ Gamma(1, 0.01) and c_k, d_k ~ N(0, 1/λ_k).
 
     Call it on anything that `factorize` takes. Sites: ``noise_precision``; ``row_precision``, ``row_trend`` and
     ``row_vectors``, each with the factors and then the offset on its last axis; the same for ``column``; ``values``.

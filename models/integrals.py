@@ -82,6 +82,7 @@ class LatentFamily(Family):
         return rule._replace(scales=student_scales(self.latent_df, self.n_latents, rng))
 
     def _table(self, counts: Counts, rules: Iterator[Rule], n_nodes: int) -> NetworkTable:
+        counts.require_dense()
         per_node = counts.shape[1] if self._follows_modes or self.scatter else 2
         numbers = self._n_scales * max(per_node * n_nodes, self._widest(counts).n_latents ** 2)
         return network_table(distinct_rows(counts), rules, numbers, compact=self.scatter)
@@ -113,7 +114,7 @@ class LatentFamily(Family):
         rng, size = np.random.default_rng(0), self._widest(counts)._n_nodes(counts)
         if not self.n_hidden:
             affordable = 2**22 / np.prod(distinct_rows(counts).matrix.shape) / self._n_scales
-            size = 2 ** int(np.clip(np.log2(max(affordable, 2 * size - 1)), 4, 11))
+            size = 2 ** int(np.clip(np.log2(max(affordable, 2 * size - 1 if len(counts) < 5000 else 1)), 4, 11))
         sets = ([self._rule(size, random_rule, rng) for _ in range(_REPLICATES)] for _ in count())
         return self._table(counts, (jax.tree.map(lambda *parts: np.stack(parts), *own) for own in sets), 2 * size)
 

@@ -15,7 +15,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from ..data import Counts, InputError
-from ..data.errors import require_integer
+from ..data.errors import require_at_most, require_integer
+from ..data.limits import MAX_COMPONENTS, MAX_DENSE
 from .base import Padding, Params, Table
 from .dirichlet import Dirichlet
 from .kernels.tables import distinct_rows
@@ -51,6 +52,7 @@ class Mixture(RowModel):
         if not isinstance(self.component, Family):
             raise InputError("A mixture's component must be Multinomial(), Dirichlet() or a DensityNetwork.")
         require_integer("The number of components", self.n_components, 1)
+        require_at_most("components", self.n_components, MAX_COMPONENTS)
         object.__setattr__(self, "n_components", int(self.n_components))
 
     @property
@@ -103,6 +105,7 @@ class Mixture(RowModel):
         return {name: prior.expand([self.n_components]).to_event() for name, prior in priors.items()}
 
     def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
+        require_at_most("rows × components", len(counts) * self.n_components, MAX_DENSE, "Use fewer components.")
         shapes = {LOGITS: (), **self.component.shapes(counts)}
         return {name: (self.n_components, *shape) for name, shape in shapes.items()}
 

@@ -12,7 +12,8 @@ from numpyro import distributions as dist
 from scipy.special import softmax
 
 from ..data import Counts, InputError
-from ..data.errors import require_integer
+from ..data.errors import require_at_most, require_integer
+from ..data.limits import MAX_LATENTS
 from .base import Params
 from .dirichlet import Dirichlet
 from .integrals import LatentFamily
@@ -81,6 +82,7 @@ class DensityNetwork(LatentFamily):
 
     def __post_init__(self) -> None:
         require_integer("The number of latents", self.n_latents, 0)
+        require_at_most("latents", self.n_latents, MAX_LATENTS)
         object.__setattr__(self, "n_latents", int(self.n_latents))
         if not (self.scatter and isinstance(self.bias_scale, ConcentrationPrior)):
             require_scale("bias_scale", self.bias_scale)
@@ -88,6 +90,7 @@ class DensityNetwork(LatentFamily):
         if not isinstance(self.estimator, PriorSamples | None):
             raise InputError("estimator must be PriorSamples(n) or DiagonalImportance(n).")
         require_integer("n_hidden", self.n_hidden, 0)
+        require_at_most("hidden units", self.n_hidden, MAX_LATENTS)
         object.__setattr__(self, "n_hidden", int(self.n_hidden))
         if self.n_hidden and not 0 < self.n_latents <= _MOST_CURVED_LATENTS:
             raise InputError(f"A hidden layer takes 1 to {_MOST_CURVED_LATENTS} latents, not {self.n_latents}.")

@@ -7,42 +7,80 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..data import Counts
+from ..data import Counts, Ratings, Throws
+from ..data.errors import first_names
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from ..inference.changes.frequentist import RatioTest
+    from ..inference.changes.result import ChangePoints
     from ..inference.comparing.groups import GroupComparison
     from ..inference.comparing.result import Comparison
+    from ..inference.factors.result import Factorization
     from ..inference.fitting.result import Fit
+    from ..inference.rates.result import Rates
 
 
-def counts_record(counts: Counts) -> dict[str, Any]:
+def described(data: Counts | Throws | Ratings | pd.DataFrame) -> str:
+    """What was read. A DataFrame is of events and trials."""
+    if not isinstance(data, pd.DataFrame):
+        return repr(data)
+    events, trials = map(str, data.attrs.get("columns", data.columns))
+    return f"{len(data):,} groups ({first_names(data.index, 3)}), with events in {events!r} and trials in {trials!r}"
+
+
+def input_record(data: Counts | Throws | Ratings | pd.DataFrame) -> dict[str, Any]:
+    if isinstance(data, Throws):
+        return {"steps": len(data), "faces": data.faces.tolist()}
+    if isinstance(data, Ratings):
+        return {"values": len(data), "rows": len(data.rows), "columns": len(data.columns)}
+    if isinstance(data, pd.DataFrame):
+        return {"groups": len(data)}
     return {
-        "rows": counts.shape[0],
-        "categories": counts.shape[1],
-        "total": float(counts.totals.sum()),
-        "first_rows": counts.rows[:4].tolist(),
-        "first_categories": counts.categories[:4].tolist(),
+        "rows": data.shape[0],
+        "categories": data.shape[1],
+        "total": float(data.totals.sum()),
+        "first_rows": data.rows[:4].tolist(),
+        "first_categories": data.categories[:4].tolist(),
+    }
+
+
+def _fields(result: Any, names: str) -> dict[str, Any]:
+    return {name: _finite(getattr(result, name)) for name in names.split()}
+
+
+def rates_record(rates: Rates) -> dict[str, Any]:
+    summary = _fields(rates, "alpha beta mean log_evidence method plug_in level threshold converged versions")
+    return summary | {"complete_pooling": math.isinf(rates.alpha), "groups": _lines(rates.to_frame())}
+
+
+def changes_record(result: ChangePoints, test: RatioTest | None) -> dict[str, Any]:
+    return _fields(result, "method converged n_changes seed versions") | {
+        "log_marginal_likelihood": result.log_marginal_likelihood.tolist(),
+        "probabilities": result.probabilities.tolist(),
+        "models": _lines(result.models()),
+        "changes": _lines(result.to_frame()),
+        "biases": _lines(result.biases()) if result.n_changes <= 1 else None,
+        "test": test and _fields(test, "statistic p_value error chi_squared_p_value"),
+    }
+
+
+def factors_record(result: Factorization, predictions: pd.DataFrame | None) -> dict[str, Any]:
+    return _fields(result, "method rank noise converged seed versions") | {
+        "bound": None if result.bounds is None else result.bounds[-1],
+        "r_hat": None if result.tree is None else result.tree.attrs["r_hat"],
+        "repeats": result.ratings.n_repeats,
+        "predictions": None if predictions is None else _lines(predictions),
     }
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
-    summary = (
-        "objective",
-        "log_evidence",
-        "log_evidence_error",
-        "converged",
-        "n_runs",
-        "n_agreeing",
-        "remarks",
-        "priors",
-        "seed",
-        "versions",
-    )
     return {
         "model": fit.model.name,
-        **{name: getattr(fit, name) for name in summary},
+        **_fields(
+            fit, "objective log_evidence log_evidence_error converged n_runs n_agreeing remarks priors seed versions"
+        ),
         "categories": fit.categories.tolist(),
         "params": dataset_record(fit.params),
     }
@@ -90,7 +128,7 @@ def to_csv(frame: pd.DataFrame) -> str:
     def as_text(label: Any) -> Any:
         return f"'{label}" if isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r")) else label
 
-    return frame.rename(index=as_text, columns=as_text).to_csv()
+    return frame.rename(index=as_text, columns=as_text).rename_axis(index=as_text).to_csv()
 
 
 def _lines(frame: pd.DataFrame) -> list[dict[str, Any]]:

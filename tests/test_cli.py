@@ -9,6 +9,7 @@ import pytest
 
 import dicefactory as dice
 from dicefactory.cli import main
+from dicefactory.cli.tables import parse_model
 
 
 @pytest.fixture
@@ -40,7 +41,8 @@ def test_fit_score_and_predict(table, capsys):
 
 def test_compare_prints_what_it_read_and_a_verdict(table, capsys):
     models = ["-m", "multinomial", "-m", "dirichlet"]
-    assert main(["compare", table, *models, "-o", "best.nc"]) == 0
+    assert main(["compare", table, *models, "-o", "best.nc", "--report", "page.html"]) == 0
+    assert os.path.getsize("page.html") > 10_000
     out = capsys.readouterr().out
     assert all(words in out for words in ("6 rows × 5 categories", "'v', 'w'", "Occam", "favour Dirichlet"))
     assert dice.load("best.nc").model == dice.Dirichlet()
@@ -63,6 +65,12 @@ def test_compare_by_a_file_of_labels(table, tmp_path, capsys):
         (["fit", "dice.tsv", "-o", "dice.tsv"], "also an input"),
         (["fit", "dice.tsv", "-o", "nowhere/fit.nc"], "folder does not exist"),
         (["score", "dice.tsv", "dice.tsv"], "not a saved fit"),
+        (["compare", "dice.tsv", "--report", "dice.tsv"], "also an input"),
+        (["fit", "dice.tsv", "--rank", "genus"], "not a column"),
+        (["rates", "dice.tsv"], "--events"),
+        (["rates", "example:north_carolina", "--prior", "1,x"], "ALPHA,BETA"),
+        (["changes", "dice.tsv", "--max-changes", "9"], "at most 5"),
+        (["factorize", "dice.tsv"], "--columns"),
     ],
 )
 @pytest.mark.usefixtures("table")
@@ -72,11 +80,40 @@ def test_mistakes_get_one_line(arguments, message, capsys):
     assert message in line
 
 
+def test_models_are_spelled_out():
+    network = dice.DensityNetwork(2, scatter=True, n_hidden=3, latent_df=4.5)
+    assert parse_model("mixture:6:scatter:2,hidden=3,df=4.5") == dice.Mixture(network, 6)
+    assert parse_model("Mixture:4") == dice.DirichletMixture(4)
+
+
+@pytest.mark.usefixtures("table")
+def test_the_lectures_commands(capsys):
+    def both(*arguments):
+        assert main(arguments) == main([*arguments, "--json"]) == 0
+        *text, record = capsys.readouterr().out.splitlines()
+        return "\n".join(text), json.loads(record)
+
+    text, record = both("rates", "example:north_carolina", "-o", "rates.csv")
+    assert "Anson" in text
+    assert record["groups"][0]["shrunken"] == pytest.approx(pd.read_csv("rates.csv")["shrunken"][0])
+    text, record = both("changes", "example:coal", "--test", "-o", "coal.nc")
+    assert record["changes"][0]["position"] == dice.load("coal.nc").positions().idxmax() == 1897
+    assert "1,999 simulations" in text
+    pd.DataFrame({"who": ["=1+1", "[red]"], "what": ["v", "w"]}).to_csv("pairs.csv", index=False)
+    text, record = both("factorize", "dice.tsv", "--matrix", "--method", "variational", "--predict", "pairs.csv")
+    assert [line["known"] for line in record["predictions"]] == [True, False]
+    assert "[red]" in text
+
+
 def test_progress_shows_on_a_terminal():
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "dicefactory", "fit", "example:toy1"]
     done = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm", "JAX_ENABLE_COMPILATION_CACHE": "0"},
+        check=True,
     )
     assert b"Fitting Dirichlet" in os.read(reader, 1 << 16)
     assert b"Fitting" not in done.stdout

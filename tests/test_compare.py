@@ -11,7 +11,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from test_marginal import one_die
 
 import dicefactory as dice
-from dicefactory.inference.comparing import candidates
+from dicefactory.inference.comparing import ladder
 from dicefactory.inference.comparing.checks import assign_folds, row_labels
 
 SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
@@ -50,7 +50,7 @@ def test_search_finds_factors():
 
 
 def test_edge_of_the_search_is_named(counts, monkeypatch):
-    monkeypatch.setattr(candidates, "_MAX_PARAMETERS", 10)
+    monkeypatch.setattr(ladder, "_MAX_GROWN", 10)
     assert "edge of the search" in repr(dice.compare(counts, method="laplace"))
 
 
@@ -81,7 +81,7 @@ def test_a_failed_estimate_gives_no_confident_ranking(searched):
     name = searched.best.model.name
     failed = replace(searched, marginals=searched.marginals | {name: replace(searched.marginals[name], reliable=False)})
     assert not failed.decided
-    assert "not reliable" in failed.verdict
+    assert "undecided" in failed.verdict.lower()
 
 
 def test_more_components_than_rows_still_compete():
@@ -90,7 +90,7 @@ def test_more_components_than_rows_still_compete():
 
 
 def test_a_lost_estimate_leaves_the_verdict_open(searched):
-    lost = replace(searched.marginals["Multinomial"], error=15.0, reliable=False)
+    lost = replace(searched.marginals["Multinomial"], error=500.0, reliable=False)
     assert not replace(searched, marginals=searched.marginals | {"Multinomial": lost}).decided
 
 

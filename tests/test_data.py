@@ -1,53 +1,9 @@
-import gzip
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 import dicefactory as dice
-
-CLEAN = "sample,a,b,c\n007,1,0,2\nx,3,4,0\n"
-FRAME = pd.DataFrame([[1, 0, 2], [3, 4, 0]], ["007", "x"], ["a", "b", "c"])
-
-
-def read(tmp_path, content, name="table.csv", **options):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return dice.read_counts(tmp_path / name, **options)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", ", "),
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", ",\n"),
-        CLEAN.replace("\n", "\n\n,,,\n"),
-        CLEAN.replace("sample,", ""),
-        CLEAN.replace("sample", '""').replace(",4", ",4.0"),
-        CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-8-sig"),
-        CLEAN + "Total,4,4,2\n",
-        "sample,a,b,c,Sum\n007,1,0,2,3\nx,3,4,0,7\nTOTAL,4,4,2,10\n",
-        CLEAN.replace(",", ",,"),
-        "My counts,,,\n\n" + CLEAN,
-        "Taxa,007,x\na,1,3\nb,0,4\nc,2,0\n",
-        "# banner\n#OTU ID\t007\tx\na\t1\t3\nb\t0\t4\nc\t2\t0\n",
-    ],
-)
-def test_every_form_reads_the_same(tmp_path, content):
-    pd.testing.assert_frame_equal(read(tmp_path, content).to_frame(), FRAME, check_names=False)
-
-
-def test_a_word_called_total_is_kept(tmp_path):
-    assert read(tmp_path, CLEAN.replace(",c", ",total")).shape == (2, 3)
-
-
-def test_lineages_do_not_set_the_separator(tmp_path):
-    assert read(tmp_path, "#OTU ID\tS1\tS2\nk;p;c;o;f\t1\t2\nk;p;c;o;g\t3\t4\n").categories[1] == "k;p;c;o;g"
 
 
 def test_numbered_labels_are_matched_by_name():
@@ -57,34 +13,6 @@ def test_numbered_labels_are_matched_by_name():
         == frame.to_numpy().tolist()
     )
     assert dice.Counts(frame.iloc[[2, 0, 1]])[frame[0] == 7].totals.tolist() == [24]
-
-
-def test_gzip_transposition_and_no_row_names(tmp_path):
-    assert read(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz").shape == (2, 3)
-    assert read(tmp_path, CLEAN, transpose=True).shape == (3, 2)
-    assert read(tmp_path, "a,b,c\n1,0,2\n3,4,0\n").to_frame().to_numpy().tolist() == FRAME.to_numpy().tolist()
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (CLEAN.replace(",4", ",-4"), "row 'x', category 'b' is '-4'"),
-        (CLEAN.replace(",4", ","), "row 'x', category 'b' is missing"),
-        (CLEAN.replace(",4", ",four"), "row 'x', category 'b' is 'four'"),
-        (CLEAN.replace(",4,0", ",4"), "row 'x', category 'c' is missing"),
-        (CLEAN.replace(",4,0", ",4,0,9"), "line 3"),
-        (CLEAN.replace(",b", ",a"), "names repeat: 'a'"),
-        (CLEAN.replace(",", ";").replace(";4", ";4.200"), "'4.200' may hold a thousands"),
-        ("a,b,c\n1O,2,3\n4,5,6\n", "row '0', category 'a' is '1O'"),
-        ("animal,a,b\n" + "".join(f"{k},2,3\n" for k in range(7, 13)), "counts up by one"),
-        ("5,2,0\n2,3,1\n", "Add a header"),
-        ("a,b,c\n", "rows of counts"),
-        ("", "rows of counts"),
-    ],
-)
-def test_bad_files_name_the_cause(tmp_path, content, message):
-    with pytest.raises(dice.InputError, match=message):
-        read(tmp_path, content)
 
 
 @pytest.mark.parametrize("wrap", [np.array, pd.DataFrame, sparse.csr_array, sparse.coo_matrix])
@@ -120,3 +48,38 @@ def test_examples():
         (415, 20),
         (278, 130),
     ]
+
+
+def test_other_libraries_tables():
+    import anndata
+    import polars
+    import xarray
+
+    frame = pd.DataFrame([[1, 0, 2], [3, 4, 0]], ["007", "x"], ["a", "b", "c"])
+    annotated = anndata.AnnData(
+        sparse.csr_matrix(frame), pd.DataFrame({"site": ["p", "q"]}, frame.index), pd.DataFrame(index=frame.columns)
+    )
+    array = xarray.DataArray(frame.T, dims=("taxon", "sample")).assign_coords(site=("sample", ["p", "q"]))
+    columns = polars.DataFrame({"name": ["007", "x"], "site": ["p", "q"], **frame.to_dict("list")})
+    for table in (annotated, array, columns):
+        counts = dice.Counts(table)
+        assert counts.to_frame().to_dict() == frame.to_dict()
+        assert counts.row_metadata["site"].tolist() == ["p", "q"]
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_proportions_are_refused_and_weighted_counts_are_not(scale):
+    shares = scale * np.random.default_rng(0).dirichlet(np.ones(4), 6)
+    with pytest.raises(dice.InputError, match="weighted=True"):
+        dice.fit(dice.Dirichlet(), shares.round(3))
+    assert dice.Counts(shares, weighted=True)[:2].shape == (2, 4)
+    assert dice.Counts(shares * np.arange(2, 8)[:, None]).shape == (6, 4)
+
+
+def test_rare_categories_go_and_ranks_add_up():
+    ranks = pd.DataFrame({"family": list("FFGGG"), "genus": ["x", "x", "x", None, "y"]})
+    counts = dice.Counts([[1, 2, 3, 4, 0], [5, 0, 0, 6, 1]], category_metadata=ranks)
+    assert counts.without_rare(min_rows=2).categories.tolist() == [0, 3]
+    assert counts.without_rare(min_total=3).categories.tolist() == [0, 2, 3]
+    summed = {"x (F;x)": [3, 5], "x (G;x)": [3, 0], "unclassified G": [4, 6], "y": [0, 1]}
+    assert counts.summed_to("genus").to_frame().to_dict("list") == summed

@@ -24,6 +24,11 @@ CASES = [
     (dice.Mixture(dice.Multinomial(), 2), {"weight": [0.7, 0.3], "mean": U / np.sum(U, 1, keepdims=True)}),
     (dice.DensityNetwork(2), {"bias": B, "loadings": W}),
     (dice.DensityNetwork(1, scatter=True), {"bias": B + 1.5, "loadings": W[:, :1]}),
+    (dice.DensityNetwork(1, latent_df=5), {"bias": B, "loadings": W[:, :1]}),
+    (
+        dice.DensityNetwork(1, n_hidden=1),
+        {"bias": B, "loadings": W[:, :1], "hidden_bias": [0.3], "hidden_weights": [[1.2]]},
+    ),
     (
         dice.Mixture(dice.DensityNetwork(1), 2),
         {"weight": [0.7, 0.3], "bias": [4 * B, -4 * B], "loadings": [0.6 * W[:, :1], W[:, 1:]]},
@@ -38,7 +43,7 @@ def tolerance(scores):
 
 
 def naive(model, params, counts):
-    return truth.log_prob(params, counts, getattr(model, "scatter", False))
+    return truth.log_prob(params, counts, getattr(model, "scatter", False), getattr(model, "latent_df", None))
 
 
 def test_probabilities_sum_to_one(model, params):

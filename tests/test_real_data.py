@@ -43,9 +43,20 @@ def test_word_bigrams(shared_data):
     assert float(fit.params["alpha"]) == pytest.approx(133.79, abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "shape"), [("twins.csv", (278, 130)), ("bci.csv", (50, 225))])
-def test_real_tables_read(shared_data, name, shape):
-    assert dice.read_counts(shared_data / "tables" / name).shape == shape
+@pytest.mark.parametrize(
+    ("name", "shape", "total"),
+    [
+        ("twins.csv", (278, 130), 570_851),
+        ("bci.csv", (50, 225), 21_457),
+        ("moving_pictures_hdf5.biom", (34, 759), 157_298),
+        ("moving_pictures_otu.tsv", (34, 759), 157_298),
+        ("qiime1_gut_json.biom", (50, 4367), 500_000),
+        ("kozich_mouse.shared.gz", (360, 2063), 2_827_873),
+    ],
+)
+def test_real_tables_read(shared_data, name, shape, total):
+    counts = dice.read_counts(shared_data / "tables" / name)
+    assert (counts.shape, counts.totals.sum()) == (shape, total)
 
 
 def test_real_alignments(shared_data):

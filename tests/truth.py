@@ -24,16 +24,22 @@ def latent_grid(n_latents, n_points=81):
     return points, log_softmax(-0.5 * np.sum(points**2, 1))
 
 
-def log_network_terms(counts, bias, loadings, scatter=False):
+def log_network_terms(counts, bias, loadings, scatter=False, freedom=None, hidden=None):
     """The grid, and the log joint of each row with each of its points."""
-    points, log_weights = latent_grid(loadings.shape[1])
+    points, log_weights = latent_grid(loadings.shape[1]) if hidden is None else latent_grid(hidden[1].shape[1], 401)
+    if freedom is not None:  # one latent, on a grid that widens in the tails
+        angles = np.linspace(-5, 5, 1001)
+        points = np.sinh(angles)[:, None]
+        log_weights = log_softmax(stats.t.logpdf(points[:, 0], freedom) + np.log(np.cosh(angles)))
+    if hidden is not None:
+        points = np.tanh(hidden[0] + points @ hidden[1].T)
     logits = bias + points @ loadings.T
     if scatter:
         return points, log_dirichlet_multinomial(counts[:, None], np.exp(logits)) + log_weights
     return points, log_coefficient(counts)[:, None] + counts @ log_softmax(logits, 1).T + log_weights
 
 
-def log_prob(params, counts, scatter=False):
+def log_prob(params, counts, scatter=False, freedom=None):
     """Each row's log probability, from hyperparameters named as in `Fit.params`."""
     params = {name: np.asarray(value) for name, value in params.items()}
     if "weight" in params:
@@ -45,7 +51,8 @@ def log_prob(params, counts, scatter=False):
     if "concentration" in params:
         return log_dirichlet_multinomial(counts, params["concentration"])
     if "loadings" in params:
-        return logsumexp(log_network_terms(counts, params["bias"], params["loadings"], scatter)[1], 1)
+        hidden = (params["hidden_bias"], params["hidden_weights"]) if "hidden_bias" in params else None
+        return logsumexp(log_network_terms(counts, params["bias"], params["loadings"], scatter, freedom, hidden)[1], 1)
     return log_coefficient(counts) + counts @ np.log(params["mean"])
 
 

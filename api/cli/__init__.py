@@ -2,22 +2,26 @@
 
 import io
 import os
+import platform
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .arguments import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    _keep_compiled_code()
     # Imported only now, so that --help and mistakes in the options answer at once.
     from ..data import InputError
-    from . import commands
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
-        commands.run(arguments)
+        from .running import run
+
+        run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -25,7 +29,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         named = isinstance(error, OSError) and error.filename is not None
         print(f"dicefactory: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr)  # type: ignore[union-attr]
         return 1
+    except MemoryError:
+        print(
+            "dicefactory: out of memory. Take fewer rows, drop rare categories, or use a smaller model.",
+            file=sys.stderr,
+        )
+        return 1
     except KeyboardInterrupt:
         print("dicefactory: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's cache between runs, unless the user has settled it or a program has already loaded JAX."""
+    if "jax" in sys.modules:
+        return
+    from platformdirs import user_cache_path
+
+    # Machines that share a home folder need not share an instruction set.
+    folder = user_cache_path("dicefactory") / f"compiled-{platform.node()}"
+    with suppress(OSError):
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            os.environ |= {"JAX_COMPILATION_CACHE_DIR": str(folder), "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**28)}
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

@@ -1,80 +1,138 @@
 """The command's options."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
+from typing import Any, NoReturn
 
-_TABLE = "a CSV or TSV file with a header line, one or more alignments, or example:NAME for toy1, toy2, pfam or twins"
-_MODEL = "multinomial, dirichlet, mixture:C (components) or network:H (latents)"
+_TABLE = "a table of counts, one or more alignments, - for standard input, or example:NAME for toy1, toy2, pfam, twins"
+_MODEL = (
+    "multinomial, dirichlet, network:H or scatter:H (H latents; add ,hidden=K or ,df=NU), "
+    "mixture:C (C Dirichlets), or mixture:C:MODEL"
+)
+#: The options that go to `read_counts` under the same names.
+READING = "transpose header metadata totals blanks repeats thousands weighted sheet alphabet weighting max_gaps"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="dicefactory", description="Fit and compare hierarchical Bayesian models of counts.")
+    parser = _Parser(prog="dicefactory", description="Fit and compare hierarchical Bayesian models of counts.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, reads_fit: bool = False) -> ArgumentParser:
-        own = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        if reads_fit:
-            own.add_argument("fit", metavar="FIT", help="a saved fit, or an Easel or UCSC mixture")
-        own.add_argument("table", metavar="TABLE", nargs="+", help=_TABLE)
-        own.add_argument(
-            "--transpose",
-            action=BooleanOptionalAction,
-            help="whether the file's lines are categories (default: if the corner cell says Taxa or the like)",
-        )
-        alignments = own.add_argument_group("alignments")
-        alignments.add_argument("--alphabet", help="amino, dna, rna, or the letters (default: the residues decide)")
-        alignments.add_argument(
-            "--weighting",
-            choices=["pb", "gsc", "blosum", "none"],
-            default="pb",
-            help="sequence weights (default: pb, position-based)",
-        )
-        alignments.add_argument(
-            "--max-gaps",
-            type=float,
-            default=0.5,
-            metavar="SHARE",
-            help="keep columns with fewer gaps than this; 1 keeps all (default: 0.5)",
-        )
+    def command(name: str, summary: str, output: str, *, seeded: bool = True) -> ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         own.add_argument("--json", action="store_true", help="print JSON instead of a table")
-        if not reads_fit:
+        own.add_argument("-o", "--output", metavar="FILE", help=output)
+        if seeded:
             own.add_argument("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
-            own.add_argument("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
         return own
 
-    compare = command("compare", "rank models by their marginal likelihoods")
-    compare.add_argument("-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: search all families)")
-    compare.add_argument("--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto")
-    compare.add_argument(
-        "--prior",
-        action="append",
-        default=[],
-        metavar="MODEL=WEIGHT",
-        help="a model's prior weight (default: 1)",
-    )
-    compare.add_argument(
-        "--by",
-        metavar="LABELS",
-        help="ask whether these groups of rows differ: a file with a label a line, or a name such as family",
-    )
-    compare.add_argument("--folds", type=int, metavar="K", help="add K-fold held-out scores")
-    compare.add_argument("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
-    compare.add_argument(
-        "--loo", nargs="?", const="nuts", default=False, choices=["nuts", "svi"], help="add PSIS-LOO scores"
-    )
-    compare.add_argument("--sensitivity", action="store_true", help="repeat under narrower and wider priors")
-    compare.add_argument("-o", "--output", metavar="FILE", help="save the best model's fit as netCDF")
-
-    fit = command("fit", "fit one model's hyperparameters")
-    fit.add_argument("-m", "--model", default="dirichlet", help=f"{_MODEL} (default: dirichlet)")
-    fit.add_argument("--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors")
-    fit.add_argument("--errors", action="store_true", help="list every hyperparameter with its standard error")
-    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as netCDF, or for Easel as NAME.mixdchlet")
-
-    for name, summary in (
-        ("score", "give each row's log probability"),
-        ("predict", "give each row's posterior mean probabilities"),
-    ):
-        command(name, summary, reads_fit=True).add_argument(
-            "-o", "--output", metavar="FILE", help="write CSV instead of a table"
-        )
+    saved = "write the table as NAME.csv, or else save the result as netCDF"
+    _compare(command("compare", "rank models by their marginal likelihoods", "save the best model's fit as netCDF"))
+    _fit(command("fit", "fit one model's hyperparameters", "save the fit as netCDF, or for Easel as NAME.mixdchlet"))
+    for name, summary in (("score", "log probability"), ("predict", "posterior mean probabilities")):
+        own = command(name, f"give each row's {summary}", "write CSV instead of a table", seeded=False)
+        own.add_argument("fit", metavar="FIT", help="a saved fit, or an Easel or UCSC mixture")
+        _table(own)
+    _rates(command("rates", "shrink the rates of many groups towards each other", saved, seeded=False))
+    _changes(command("changes", "find where a sequence of throws changed its die", saved))
+    _factorize(command("factorize", "fill in a matrix of ratings, or unmix sources", saved))
     return parser
+
+
+def _header(group: Any) -> None:
+    group.add_argument("--header", action=BooleanOptionalAction, help="whether the first full line holds names")
+
+
+def _thousands(group: Any) -> None:
+    group.add_argument("--thousands", choices=[",", ".", ""], metavar="MARK", help="between thousands: ',', '.' or ''")
+
+
+def _table(own: ArgumentParser) -> None:
+    own.add_argument("table", metavar="TABLE", nargs="+", help=_TABLE)
+    add = (tables := own.add_argument_group("tables (needed only if the file is ambiguous)")).add_argument
+    add("--transpose", action=BooleanOptionalAction, help="whether the file's lines are categories")
+    _header(tables)
+    add("--metadata", nargs="*", metavar="COLUMN", help="numeric columns that are not counts; none, if all are")
+    add("--totals", action=BooleanOptionalAction, help="whether a line or column that adds up the rest is a total")
+    add("--blanks", choices=["zero"], help="read blank and NA cells as zeros")
+    add("--repeats", choices=["sum", "keep"], help="add up repeated names, or keep such rows apart")
+    _thousands(tables)
+    add("--weighted", action="store_true", help="vouch for fractional counts that look like proportions")
+    add("--sheet", help="the sheet of a workbook, or the label in a mothur file")
+    add = own.add_argument_group("categories").add_argument
+    add("--rank", help="first sum the categories to this rank of their taxonomy, such as genus")
+    add("--min-rows", type=int, metavar="N", help="then drop those that occur in fewer rows than this")
+    add = own.add_argument_group("alignments").add_argument
+    add("--alphabet", help="amino, dna, rna, or the letters (default: the residues decide)")
+    add("--weighting", choices=["pb", "gsc", "blosum", "none"], default="pb", help="default: pb, position-based")
+    add("--max-gaps", type=float, default=0.5, metavar="SHARE", help="keep columns with fewer gaps (default: 0.5)")
+
+
+def _compare(own: ArgumentParser) -> None:
+    _table(own)
+    add = own.add_argument
+    add("-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: search all families)")
+    add("--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto")
+    add("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
+    add("--prior", action="append", default=[], metavar="MODEL=WEIGHT", help="a model's prior weight (default: 1)")
+    add("--by", metavar="LABELS", help="ask whether these groups differ: a metadata column, or a file of labels")
+    add("--folds", type=int, metavar="K", help="add K-fold held-out scores")
+    add("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
+    add("--loo", nargs="?", const="nuts", default=False, choices=["nuts", "svi"], help="add PSIS-LOO scores")
+    add("--sensitivity", action="store_true", help="repeat under narrower and wider priors")
+    add("--report", metavar="FILE", help="write one self-contained HTML page")
+    add("--folder", help="save each finished model here, and resume from it")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+
+def _fit(own: ArgumentParser) -> None:
+    _table(own)
+    add = own.add_argument
+    add("-m", "--model", default="dirichlet", help=f"{_MODEL} (default: dirichlet)")
+    add("--objective", choices=["map", "evidence"], default="map", help="evidence ignores the priors")
+    add("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
+    add("--errors", action="store_true", help="list every hyperparameter with its standard error")
+
+
+def _rates(own: ArgumentParser) -> None:
+    add = own.add_argument
+    add("table", metavar="TABLE", nargs=1, help="a table with a line for each group, or example:north_carolina")
+    add("--events", metavar="COLUMN", help="needed unless its name is a usual one, such as deaths")
+    add("--trials", metavar="COLUMN", help="likewise, such as births")
+    add("--prior", default="evidence", help="evidence (default), map, moments, posterior, or ALPHA,BETA")
+    add("--level", type=float, default=0.9, help="of the intervals (default: 0.9)")
+    add("--threshold", type=float, help="give each group's probability of exceeding it (default: the mean rate)")
+    add("--plug-in", action="store_true", help="treat the fitted prior as known in the intervals")
+    add("--all", action="store_true", help="print every group, not only the highest and the lowest")
+    _header(own)
+    _thousands(own)
+
+
+def _changes(own: ArgumentParser) -> None:
+    add = own.add_argument
+    add("table", metavar="SEQUENCE", nargs=1, help="text, FASTA, a table over time, example:coal or example:lambda")
+    add("--max-changes", type=int, default=1, metavar="K", help="default: 1")
+    add("--method", choices=["exact", "gibbs", "variational", "nuts"], default="exact")
+    add("--column", help="the column of a table that holds the throws")
+    add("--faces", nargs="+", help="all the faces (default: those that came up)")
+    add("--alpha", type=float, nargs="+", default=[1.0], help="each die's Dirichlet prior (default: 1, uniform)")
+    add("--known", type=float, nargs="+", metavar="P", help="the known die's probabilities (default: fair)")
+    add("--test", action="store_true", help="add the likelihood-ratio test, with a simulated null")
+    _header(own)
+
+
+def _factorize(own: ArgumentParser) -> None:
+    add = own.add_argument
+    add("table", metavar="RATINGS", nargs="+", help="(row, column, value) tables, or MovieLens or Netflix Prize files")
+    add("--matrix", action="store_true", help="the file is a matrix, with blank or NA gaps")
+    add("--columns", nargs=3, metavar=("ROW", "COLUMN", "VALUE"), help="needed unless their names are usual ones")
+    add("--rank", type=int, default=10, help="the most factors to use (default: 10)")
+    add("--method", choices=["gibbs", "variational"], default="gibbs")
+    add("--source-df", type=float, metavar="NU", help="unmix sources in the rows, under this Student prior, such as 3")
+    add("--draws", type=int, default=300, help="for each chain (default: 300)")
+    add("--predict", metavar="PAIRS", help="predict the (row, column) pairs in this table")
+    add("--top", metavar="ROW", help="list this row's ten best unseen columns")
+    _header(own)

@@ -17,7 +17,7 @@ _SAMPLE_LINES = 100
 
 
 def split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFrame]:
-    """The header's cells, if there is a header, and the lines below it. The first column is kept as text."""
+    """The header's cells, if there is a header, and the lines below it. Columns that may be labels stay text."""
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if "\0" in text:
         raise InputError("it holds zero bytes, so it is damaged or is not text.")
@@ -67,14 +67,15 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
     if "#" in body:  # a comment has fewer cells than a line whose name starts with #
         body = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), body)
     n_columns = max(width, *(len(cells) for _, cells in sample))
+    as_written = _label_columns([cells for _, cells in sample], names, width, body, separator)
     frame = pd.read_csv(
         io.BytesIO(body.encode()),
         sep=r"\s+" if separator == " " else separator,
         names=range(n_columns),
         skipinitialspace=True,
-        dtype={0: str},
+        dtype=dict.fromkeys(as_written, str),
         keep_default_na=False,
-        na_values={0: [""]} | dict.fromkeys(range(1, n_columns), hints.MISSING),
+        na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
         low_memory=False,
     )
     if frame[width - 1].hasnans or n_columns > width:
@@ -84,6 +85,19 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
     if separator not in ", " and any(frame.dtypes == np.float64) and _only_grouped_points(body, separator):
         frame = pd.read_csv(io.StringIO(body), sep=separator, names=range(n_columns), dtype=str).dropna(how="all")
     return names, frame.iloc[:, :width]
+
+
+def _label_columns(
+    records: list[list[str]], names: list[str] | None, width: int, body: str, separator: str
+) -> set[int]:
+    """Those in which NA may be a name, or a leading zero may matter."""
+    places = {0} | ({1} if names and names[1:2] == ["Group"] else set())
+    for place in range(1, min(width, 8)):
+        cells = [own[place] for own in records if len(own) > place and own[place] not in hints.MISSING]
+        places |= {place} if 2 * sum(map(hints.is_number, cells)) < len(cells) else set()
+    if width <= 8 and re.search(rf'{re.escape(separator)}"?0\d', body):
+        places |= set(range(width))
+    return places
 
 
 def _filled(line: str, separator: str) -> int:

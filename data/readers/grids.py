@@ -20,8 +20,12 @@ class Grid(NamedTuple):
 
     names: list[str] | None
     columns: list[pd.Series]
-    #: The first column as it was written, since it often holds names that only look like numbers.
-    first: pd.Series
+    #: The columns before any were converted, since names can look like numbers.
+    written: list[pd.Series]
+
+    @property
+    def first(self) -> pd.Series:
+        return self.written[0]
 
     def position(self, name: str | int) -> int:
         """Of the column with this name, in any case; or with this number, from 0, if there are no names."""
@@ -33,15 +37,18 @@ class Grid(NamedTuple):
 
     def labels(self, place: int) -> pd.Series:
         """A column as labels: whole numbers if it holds nothing else and none has a leading zero, else text."""
-        column = self.columns[place]
-        if place == 0 and column.dtype.kind in "if" and self.first.dtype.kind == "O":
-            whole = column.dtype.kind == "i" and (self.first.str.len() == column.astype(str).str.len()).all()
-            return column if whole else self.first.fillna("")
+        column, written = self.columns[place], self.written[place]
+        if column.dtype.kind in "if" and written.dtype.kind == "O":
+            return column if column.dtype.kind == "i" and not written.str.contains(r"^[0+].|\D\d").any() else written
         return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
 
     def to_frame(self) -> pd.DataFrame:
         frame = pd.concat([self.labels(0), *self.columns[1:]], axis=1, ignore_index=True)
         return frame.set_axis(self.names, axis=1) if self.names else frame
+
+
+def is_binary(raw: bytes) -> bool:
+    return raw.startswith((b"PAR1", *_WORKBOOKS))
 
 
 def read_grid(
@@ -65,7 +72,7 @@ def grid_of_text(text: str, header: bool | None = None, thousands: str | None = 
         # A spreadsheet saves every column that was ever touched, with no name and no values.
         kept = [place for place, name in enumerate(names) if name or columns[place].notna().any()]
         names, columns = [names[place] for place in kept], [columns[place] for place in kept]
-    return Grid(names, _as_numbers(columns, thousands), columns[0])
+    return Grid(names, _as_numbers(columns, thousands), columns)
 
 
 def _typed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -77,7 +84,7 @@ def grid_of(frame: pd.DataFrame) -> Grid:
     columns = [column.reset_index(drop=True) for _, column in frame.items()]
     if not columns:
         raise InputError("it is empty.")
-    return Grid([str(name) for name in frame.columns], columns, columns[0])
+    return Grid([str(name) for name in frame.columns], columns, columns)
 
 
 def read_table(
@@ -102,9 +109,12 @@ def _sheet_as_text(path: Path, raw: bytes, sheet: str | None) -> str:
 
 def _as_numbers(columns: list[pd.Series], thousands: str | None) -> list[pd.Series]:
     """Convert the text columns that hold only numbers. One convention for commas and points serves the file."""
-    written = {}
+    columns, written = list(columns), {}
     for place, column in enumerate(columns):
         if column.dtype.kind == "O" and all(map(_is_number_or_gap, column.head(20).dropna())):
+            if not column.hasnans and column.str.isdecimal().all() and column.str.len().max() < 19:
+                columns[place] = column.astype(np.int64)
+                continue
             cells = column.dropna().unique()
             if all(map(_is_number_or_gap, cells)):
                 written[place] = [cell for cell in cells if cell not in hints.MISSING]
@@ -121,7 +131,6 @@ def _as_numbers(columns: list[pd.Series], thousands: str | None) -> list[pd.Seri
     )
     require_choice("thousands", grouping, (",", ".", ""))
     plain = str.maketrans({",": ".", **dict.fromkeys(f"{grouping}' \xa0\u202f")})
-    columns = list(columns)
     for place in written:
         cells = columns[place].where(~columns[place].isin(hints.MISSING))
         numbers = pd.to_numeric(
@@ -159,4 +168,4 @@ def as_matrix(columns: list[pd.Series]) -> np.ndarray:
     """Columns side by side. It holds objects if any is text, so that the bad cell can be named."""
     if all(column.dtype.kind in "biuf" for column in columns):
         return np.stack([column.to_numpy(float) if column.hasnans else column.to_numpy() for column in columns], 1)
-    return np.stack([column.to_numpy(object) for column in columns], 1)
+    return np.stack([column.where(~column.isin(hints.MISSING)).to_numpy(object) for column in columns], 1)

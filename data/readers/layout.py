@@ -69,10 +69,12 @@ def _from_mothur(grid: Grid, label: str | None) -> Grid:
     if label not in labels and (label is not None or len(labels) > 1):
         raise InputError(f"it holds the labels {first_names(labels, 12)}. Choose one with sheet= (--sheet).")
     kept = (grid.first == (label or labels[0])).to_numpy()
-    columns = [column if kept.all() else column[kept].reset_index(drop=True) for column in grid.columns[1:]]
-    n_otus = int(pd.to_numeric(columns[1], errors="coerce").fillna(0).iloc[0])
-    names = ["sample", *(grid.names or [])[3 : 3 + n_otus]]
-    return Grid(names, [columns[0], *columns[2 : 2 + n_otus]], columns[0])
+    n_otus = int(pd.to_numeric(grid.columns[2][kept], errors="coerce").fillna(0).iloc[0])
+
+    def part(columns: list[pd.Series]) -> list[pd.Series]:
+        return [own if kept.all() else own[kept].reset_index(drop=True) for own in [columns[1], *columns[3:][:n_otus]]]
+
+    return Grid(["sample", *(grid.names or [])[3:][:n_otus]], part(grid.columns), part(grid.written))
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..errors import InputError, first_names
 from ..files import PathLike, as_text, read_bytes, reading
+from . import hints
 from .grids import grid_of_text, read_grid
 
 _EVENTS = r"events?|deaths?|cases?|success(es)?|hits|positives?|y|x"
@@ -52,12 +53,15 @@ def read_rates(
             raise InputError(f"say which of {names} are the events and the trials (--events, --trials).")
     others = [place for place in range(len(grid.columns)) if place not in places]
     named = [place for place in others if place not in numeric] or [place for place in others if place == 0]
+    titles = grid.names or [None] * len(grid.columns)
     frame = pd.DataFrame({"events": grid.columns[places[0]], "trials": grid.columns[places[1]]})
-    return (
-        frame.set_axis(pd.Index(grid.labels(named[0]), name=(grid.names or {named[0]: None})[named[0]]))
-        if named
-        else frame
-    )
+    frame.attrs["columns"] = [titles[places[0]] or places[0], titles[places[1]] or places[1]]
+    if named:
+        frame.index = pd.Index(grid.labels(named[0]), name=titles[named[0]])
+    is_total = frame.index.astype(str).str.lower().isin(hints.TOTAL_NAMES)
+    if is_total.sum() == 1 and np.all(frame[is_total].iloc[0] == frame[~is_total].sum()):
+        return frame[~is_total]
+    return frame
 
 
 def rating_columns(names: list[str] | None) -> list[int] | None:
@@ -101,6 +105,28 @@ def _ratings(path: Path, columns: list[str] | None, header: bool | None) -> pd.D
             raise InputError(f"say which three of {names} are the row, the column and the value (--columns).")
     row, column, value = places
     return pd.DataFrame({"row": grid.labels(row), "column": grid.labels(column), "value": grid.columns[value]})
+
+
+def read_pairs(path: PathLike) -> tuple[pd.Series, pd.Series]:
+    """Rows and columns to predict: those with the usual names, or the first two."""
+    with reading(path := Path(path)):
+        grid = read_grid(path, read_bytes(path))
+        row, column = (_titled(grid.names, usual) for usual in (_ROWS, _COLUMNS))
+        if len(grid.columns) < 2:
+            raise InputError("it needs a row and a column on each line.")
+    return (
+        (grid.labels(0), grid.labels(1)) if row is None or column is None else (grid.labels(row), grid.labels(column))
+    )
+
+
+def read_matrix(path: PathLike, *, header: bool | None = None) -> pd.DataFrame:
+    """A matrix with gaps. Its first column names the rows if it is text, or headed as a label."""
+    with reading(path := Path(path)):
+        grid = read_grid(path, read_bytes(path), header=header)
+    frame = grid.to_frame()
+    if grid.columns[0].dtype.kind == "O" or (grid.names and hints.names_rows(grid.names[0])):
+        return frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
+    return frame
 
 
 def _netflix(path: Path, raw: bytes) -> pd.DataFrame:

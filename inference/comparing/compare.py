@@ -11,6 +11,7 @@ import pandas as pd
 from ...data import Counts, CountsLike, InputError
 from ...data.errors import first_names, require_choice, require_positive
 from ...models import Model, Multinomial
+from ..density import Density
 from ..fitting.fit import checked_counts, checked_model
 from ..integrating.marginal import METHODS, Integrator
 from ..runtime import using
@@ -133,6 +134,8 @@ def _compare(
 ) -> Comparison:
     fold = None if folds is None else checks.assign_folds(counts, Multinomial(), folds, related, seed)
     integrator, columns = Integrator(counts, seed, effort, folder), []
+    for model in (models or {"": Multinomial()}).values() if method != "bic" or not models else ():
+        Density(model, counts).require_hessian()  # now, and not after the other models are fitted
     with using(executor):
         tried, ladders = ([], []) if models else grow(integrator)
         models = models or _named(tried)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...data import Counts
+from ...data.limits import MAX_HESSIAN
 from ...models import Model
-from ..gaussian import MAX_PARAMETERS
 
 #: Large sizes are tried in larger strides; the gaps beside the best are filled in afterwards.
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -44,7 +44,7 @@ class Ladder:
     def next_size(self, leader: float) -> int | None:
         """The next size to try, given the best value in any family."""
         if not self.values:
-            return 1 if self.natural_limit and self._n_parameters(self.make(1)) <= MAX_PARAMETERS else None
+            return 1 if self.natural_limit and self._n_parameters(self.make(1)) <= MAX_HESSIAN else None
         largest, best = max(self.values), self.best_size
         behind = leader - self.values[best] - 2 * self._allowance(best)
         if self._may_improve() and not self.cut_short:

@@ -184,16 +184,21 @@ class Comparison(Printable):
                 )
         return opinions
 
-    def __repr__(self) -> str:
+    def formatted(self) -> pd.DataFrame:
+        """The table as it is printed, in text."""
         frame = self.to_frame()
-        shown = frame[[column for column in _TITLES if column in frame]].rename(
-            columns=lambda column: _TITLES[column][0]
+        shown = pd.DataFrame(
+            {
+                title: frame[column].map(f"{{:{spec}}}".format).replace("nan", "")
+                for column, (title, spec) in _TITLES.items()
+                if column in frame
+            }
         )
         flags = np.where(frame["reliable"], "", ", unreliable") + np.where(
             frame["converged"], "", ", fit not converged"
         )
-        shown["method"] = frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True) + flags
-        sentences = [self.verdict, *self.remarks]
-        return "\n".join(
-            [table_text(shown, dict(_TITLES.values())), "", *(fill(plain(line), 110) for line in sentences)]
-        )
+        return shown.assign(method=frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True) + flags)
+
+    def __repr__(self) -> str:
+        table = table_text(self.formatted(), dict.fromkeys((title for title, _ in _TITLES.values()), "s"))
+        return "\n".join([table, "", *(fill(plain(line), 110) for line in [self.verdict, *self.remarks])])

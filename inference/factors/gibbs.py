@@ -10,7 +10,7 @@ from jax import Array
 
 from ...data import Ratings
 from ...models.factors import NOISE_PRIOR, FactorModel, SideDesign
-from ...models.kernels.batched import inverse_cholesky, matvec, solve, transpose
+from ...models.kernels.batched import draw_given_precision, matvec
 from ...models.kernels.compiling import compiled
 from .layout import Entries, Side, lay_out
 from .priors import prior_posterior
@@ -41,27 +41,21 @@ def _draw_short(
     gathered = _gathered(table, entries)
     inputs, target = gathered[..., :-1], gathered[..., -1]
     scaled = inputs * variance
-    kernel = tau * jnp.sum(scaled[:, None] * inputs, -1) + jnp.eye(len(inputs), dtype=table.dtype)[..., None]
-    pull = solve(inverse_cholesky(kernel), tau * (target - jnp.sum(inputs * prior_draw, -1)) + jnp.sqrt(tau) * noise)
+    products = jnp.sum(scaled[:, None] * inputs, -1) if len(inputs) <= 2 else jnp.einsum("ajk,bjk->abj", scaled, inputs)
+    kernel = tau * products + jnp.eye(len(inputs), dtype=table.dtype)[..., None]
+    pull = draw_given_precision(kernel, tau * (target - jnp.sum(inputs * prior_draw, -1)) + jnp.sqrt(tau) * noise, 0.0)
     vectors = prior_draw + jnp.sum(scaled * pull[..., None], 0)
     return vectors, jnp.sum((target - jnp.sum(inputs * vectors, -1)) ** 2)
 
 
 def _draw_long(gram: Array, mean: Array, spread: Array, noise: Array, tau: Array) -> tuple[Array, Array]:
     """In units of the prior, the precision is I + τ S VᵀV S."""
-    size = mean.shape[1]
-    precision = tau * spread[:, None] * gram[:, :-1, :-1] * spread[..., None] + jnp.eye(size, dtype=gram.dtype)
-    pull = tau * spread * (gram[:, :-1, -1] - jnp.sum(gram[:, :-1, :-1] * mean[:, None], -1))
-    if size <= 16:
-        whitener = inverse_cholesky(precision.T)
-        step = matvec(transpose(whitener), matvec(whitener, pull.T) + noise.T).T
-    else:
-        root = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
-        half = jax.lax.linalg.triangular_solve(root, pull[..., None], left_side=True, lower=True) + noise[..., None]
-        step = jax.lax.linalg.triangular_solve(root, half, left_side=True, lower=True, transpose_a=True)[..., 0]
-    vectors = mean + spread * step
-    full = jnp.pad(vectors, [(0, 0), (0, 1)], constant_values=-1)
-    return vectors, jnp.sum(jnp.sum(gram * full[:, None], -1) * full, -1)
+    gram, mean, spread = gram.T, mean.T, spread.T  # so that the vector lanes run across the lines
+    precision = tau * spread[:, None] * gram[:-1, :-1] * spread + jnp.eye(len(mean), dtype=gram.dtype)[..., None]
+    pull = tau * spread * (gram[-1, :-1] - matvec(gram[:-1, :-1], mean))
+    vectors = mean + spread * draw_given_precision(precision, pull, noise.T)
+    full = jnp.pad(vectors, [(0, 1), (0, 0)], constant_values=-1)
+    return vectors.T, jnp.sum(matvec(gram, full) * full, 0)
 
 
 def _draw_side(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 #: Observations that are gathered and multiplied at once, and lines that are solved at once.
-_GROUP, SOLVED_TOGETHER = 4096, 128
+_GROUP, SOLVED_TOGETHER = 4096, 64
 
 
 class Entries(NamedTuple):

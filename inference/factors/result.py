@@ -153,21 +153,17 @@ class Factorization(Printable):
         save(self, path)
 
     def __repr__(self) -> str:
-        verdict = "converged" if self.converged else "NOT CONVERGED"
-        lines = [f"Factor model of {self.ratings!r}"]
         if self.tree is not None:
             chains, draws = self.tree["posterior"]["noise"].shape
-            lines.append(
-                f"  Gibbs sampling, {verdict}: {chains} × {draws} sweeps, R-hat {self.tree.attrs['r_hat']:.3f}; seed {self.seed}"
-            )
-        if self.bounds is not None:
-            lines.append(
-                f"  variational Bayes, {verdict}: bound {self.bounds[-1]:,.1f} after {len(self.bounds)} sweeps; seed {self.seed}"
-            )
+            run = f"Gibbs sampling, {chains} × {draws} sweeps, R-hat {self.tree.attrs['r_hat']:.3f}"
+        elif self.bounds is not None:
+            run = f"variational Bayes, {len(self.bounds)} sweeps, bound {self.bounds[-1]:,.1f}"
         strengths = np.sqrt(np.mean(self.column_factors.to_numpy() ** 2, 0))
-        lines += [
+        lines = [
+            f"Factor model of {self.ratings!r}",
+            f"  {run}; {'converged' if self.converged else 'NOT CONVERGED'}; seed {self.seed}",
             f"  noise: {self.noise:.4g}",
-            f"  {self.rank} of {self.model.rank} factors, of strength {np.array2string(strengths, precision=3, suppress_small=True)}",
+            f"  {self.rank} of {self.model.rank} factors; strengths: {', '.join(map('{:.3g}'.format, strengths))}",
         ]
         if self.ratings.n_repeats:
             lines.append(

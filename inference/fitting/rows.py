@@ -107,6 +107,7 @@ class Average:
     def predict(self, new: CountsLike) -> pd.DataFrame:
         """Each row's posterior mean probabilities, which are those of its next count: (row, category)."""
         counts = as_counts(new).matched_to(self.categories)
+        counts.require_dense()
         integrals = self._integrals(counts)
         log_joint = self._log_joint(integrals)[0] if len(self.members) > 1 else np.zeros((1, len(counts)))
         shares = np.exp(log_joint - logsumexp(log_joint, 0))

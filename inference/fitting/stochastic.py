@@ -1,7 +1,9 @@
 """Adam on a few hundred rows at a time, for tables on which every full gradient is dear."""
 
+import jax
 import numpy as np
 
+from ...models.kernels.compiling import on_device
 from ..density import Density
 from ..runtime import report
 from .climb import Optimum
@@ -10,9 +12,15 @@ from .climb import Optimum
 _LEAST_PARTS, _LEAST_WORK = 24, 1.5e8
 #: Nanoseconds of work at unit effort.
 _BUDGET = 2e11
+#: With totals below this, float32 adds far less noise than sampling the rows does.
+_SINGLE_BELOW = 2000
 _LEAST_PASSES, _MOST_PASSES = 12, 100
 #: Each rate gives way to the next when a pass gains less than its tolerance, in nats a row.
 _RATES, _TOLERANCES = (0.04, 0.015, 0.005, 0.0015), (0.025, 0.012, 0.006, 0.003)
+
+
+def _single(array: jax.Array) -> np.ndarray:
+    return np.asarray(array, np.float32 if array.dtype == np.float64 else None)
 
 
 def is_large(density: Density) -> bool:
@@ -24,6 +32,8 @@ def ascend(density: Density, point: np.ndarray, rng: np.random.Generator, effort
     parts, n_passes = density.parts, int(np.clip(effort * _BUDGET / density.work, _LEAST_PASSES, _MOST_PASSES))
     # Where passes are cheap, more is asked of them.
     scale = len(density.counts) * max(_LEAST_PASSES / n_passes, 0.2)
+    if density.counts.totals.max() < _SINGLE_BELOW:
+        parts, point = on_device(jax.tree.map(_single, parts)), point.astype(np.float32)
     mean, square, n_steps = np.zeros_like(point), np.zeros_like(point), 0
     stage, previous, settled = 0, -np.inf, False
     for done in range(n_passes):
@@ -45,4 +55,4 @@ def ascend(density: Density, point: np.ndarray, rng: np.random.Generator, effort
         # Time running out also lowers the rate, so that the end point is not left noisy.
         if stage < len(_RATES) - 1 and (settled or n_passes - done - 1 <= 1.5 * (len(_RATES) - 1 - stage)):
             stage, settled = stage + 1, False
-    return Optimum(np.mean(visited, 0), previous, bool(settled))
+    return Optimum(np.mean(visited, 0, float), previous, bool(settled))

@@ -71,6 +71,8 @@ def posterior(
     if not 0 < target_accept < 1:
         raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
     density = Density(model, checked_counts(checked_model(model).as_counts(counts), seed))
+    density.require_hessian()
+    density.counts.require_dense()
     peaks = find_peaks(density, fit_density(density, seed))
     tree = sample_peaks(peaks, method, chains, nuts.Settings(warmup, draws, target_accept), seed)
     if not tree.attrs["converged"]:

@@ -56,3 +56,29 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     lower_half = (jnp.tri(size) - jnp.eye(size) / 2).astype(whitener.dtype)[..., None]
     change = matmul(matmul(whitener, tangents[0]), transpose(whitener))
     return whitener, -matmul(lower_half * change, whitener)
+
+
+def draw_given_precision(precision: Array, pull: Array, noise: Array | float) -> Array:
+    """A⁻¹ pull, plus a draw from N(0, A⁻¹) made of standard `noise`. A is at least I: (n, n, batch).
+
+    Cholesky's factor is made a panel of rows at a time, so that the rest of the matrix is read once for each panel.
+    """
+    size, rest, rows = len(pull), jnp.concatenate([precision, pull[:, None]], 1), []
+
+    def eliminate(k: Array, panel: Array) -> Array:
+        row, index = panel[k] * jax.lax.rsqrt(jnp.maximum(panel[k, k], 0.25)), jnp.arange(len(panel))[:, None, None]
+        return jnp.where(index == k, row, panel - jnp.where(index > k, row[: len(panel), None], 0) * row)
+
+    while len(rest):
+        height = len(rest) if len(rest) <= 11 else 8
+        panel = jax.lax.fori_loop(0, height, eliminate, rest[:height])
+        rows.append(jnp.pad(panel, [(0, 0), (size - len(rest), 0), (0, 0)]))
+        rest = rest[height:, height:] - sum(row[height:-1, None] * row[height:] for row in panel)
+    upper = jnp.concatenate(rows)
+    target = upper[:, -1] + noise
+
+    def substitute(count: Array, x: Array) -> Array:
+        k = size - 1 - count
+        return x.at[k].set((target[k] - jnp.sum(upper[k, :-1] * x, 0)) / jnp.maximum(upper[k, k], 0.5))
+
+    return jax.lax.fori_loop(0, size, substitute, jnp.zeros_like(pull))

@@ -51,7 +51,7 @@ class NetworkTable(NamedTuple):
         """The table for a network with more latents, whose loadings are zero. The rules gain weightless nodes."""
         rule, signs = self.blocks.rule, self.blocks.signs
         extra, leading = n_latents - signs.shape[1], [(0, 0)] * (rule.nodes.ndim - 2)
-        more_nodes = (0, max(n_nodes - rule.nodes.shape[-1], 0))
+        more_nodes = (0, 0 if rule.nodes.ndim > 3 else n_nodes - rule.nodes.shape[-1])  # replicates are sized alike
         log_weights = rule.log_weights + extra / 2 * math.log(2 * math.pi)
         rule = rule._replace(
             nodes=np.pad(rule.nodes, [*leading, (0, extra), more_nodes]),

@@ -1,0 +1,20 @@
+"""Pictures of results, in matplotlib. Each function takes the axes to draw on, or makes its own, and returns them."""
+
+from .comparisons import evidence
+from .fits import biplot, clusters, components, logos, predictive_check, simplex
+from .lecture import biases, funnel, positions, rate_map, sources
+
+__all__ = [
+    "biases",
+    "biplot",
+    "clusters",
+    "components",
+    "evidence",
+    "funnel",
+    "logos",
+    "positions",
+    "predictive_check",
+    "rate_map",
+    "simplex",
+    "sources",
+]

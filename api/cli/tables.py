@@ -1,0 +1,134 @@
+"""The commands on tables of counts."""
+
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from ..data import Counts, InputError, example, read_counts
+from ..data.errors import optional
+from ..data.files import read_text, write_atomically
+from ..inference.text import table_text
+from ..models import DensityNetwork, Dirichlet, Mixture, Model, Multinomial
+from ..report import export
+from .arguments import READING
+
+#: What a command found: its text and its JSON, each made only if it is asked for.
+type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]]]
+
+
+def _read(arguments: Namespace) -> Counts:
+    first, *others = arguments.table
+    if others or not first.startswith("example:"):
+        counts = read_counts(arguments.table, **{name: getattr(arguments, name) for name in READING.split()})
+    elif arguments.transpose is not None:
+        raise InputError("The examples are the right way round already; leave out --transpose.")
+    else:
+        counts = example(first.removeprefix("example:"))
+    counts = counts if arguments.rank is None else counts.summed_to(arguments.rank)
+    return counts if arguments.min_rows is None else counts.without_rare(arguments.min_rows)
+
+
+def _compare(arguments: Namespace, counts: Counts) -> Outcome:
+    from ..inference.comparing.compare import compare
+
+    if arguments.by and (arguments.output or arguments.report):
+        raise InputError("With --by there is no single best fit to save or report; leave out -o and --report.")
+    passed_on = ("method", "loo", "folds", "sensitivity", "seed", "effort", "folder")
+    options = {name: getattr(arguments, name) for name in passed_on}
+    options |= {name: _labels(getattr(arguments, name), counts) for name in ("by", "groups")}
+    models, prior = (
+        arguments.model and list(map(parse_model, arguments.model)),
+        dict(map(_parse_weight, arguments.prior)),
+    )
+    cluster = (
+        optional("distributed", "dask").Client(arguments.scheduler, timeout=10)
+        if arguments.scheduler
+        else nullcontext()
+    )
+    with cluster as executor:
+        result = compare(counts, models, prior=prior, executor=executor, **options)
+    if arguments.output:
+        result.best.save(arguments.output)
+    if arguments.report:
+        from ..report.page import write_report
+
+        write_report(result, arguments.report)
+    return result.__repr__, lambda: (export.groups_record if arguments.by else export.comparison_record)(result)
+
+
+def _fit(arguments: Namespace, counts: Counts) -> Outcome:
+    from ..inference.fitting.fit import fit
+
+    result = fit(parse_model(arguments.model), counts, arguments.objective, arguments.seed, effort=arguments.effort)
+    if arguments.output:
+        result.save(arguments.output)
+    if not arguments.errors:
+        return result.__repr__, lambda: export.fit_record(result)
+    return (
+        lambda: f"{result!r}\n\n{table_text(result.to_frame(), '.4g')}",
+        lambda: export.fit_record(result) | {"errors": export.dataset_record(result.errors)},
+    )
+
+
+def _rows(arguments: Namespace, counts: Counts) -> Outcome:
+    from ..inference.fitting.result import Fit
+    from ..inference.storage import load
+
+    if not isinstance(fit := load(arguments.fit), Fit):
+        raise InputError(f"{arguments.fit} holds another kind of result than the fit of a model of counts.")
+    summary: dict[str, Any] = {"model": fit.model.name}
+    if arguments.command == "score":
+        scores = fit.score(counts)
+        frame = scores.to_frame()
+        summary |= {"total": scores.sum(), "mean": scores.mean(), "error": scores.attrs["error"]}
+        error = f" ± {summary['error']:.2g}" if summary["error"] else ""
+        closing = f"{fit.model.name}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
+    else:
+        frame, closing = fit.predict(counts), f"Posterior mean probabilities under {fit.model.name}."
+    if arguments.output:
+        write_atomically(arguments.output, export.to_csv(frame).encode())
+
+    def text() -> str:
+        return (
+            closing if arguments.output else f"{table_text(frame, '.4f' if 'total' in summary else '.4g')}\n\n{closing}"
+        )
+
+    return text, lambda: summary | export.frame_record(frame)
+
+
+def parse_model(text: str) -> Model:
+    network = r"(network|scatter):(\d+)(?:,hidden=(\d+))?(?:,df=(\d+\.?\d*))?"
+    form = rf"(?:mixture:(\d+)(?::|$))?(?:(multinomial|dirichlet)|{network})?"
+    if not text or (match := re.fullmatch(form, text.lower())) is None:
+        raise InputError(
+            f"{text!r} is not a model. Try multinomial, dirichlet, mixture:4, network:2 or mixture:4:scatter:2."
+        )
+    n_components, plain, kind, n_latents, n_hidden, freedom = match.groups()
+    model: Multinomial | Dirichlet | DensityNetwork = Multinomial() if plain == "multinomial" else Dirichlet()
+    if kind:
+        latent_df = float(freedom) if freedom else None
+        model = DensityNetwork(
+            int(n_latents), scatter=kind == "scatter", n_hidden=int(n_hidden or 0), latent_df=latent_df
+        )
+    return Mixture(model, int(n_components)) if n_components else model
+
+
+def _parse_weight(text: str) -> tuple[str, float]:
+    model, _, weight = text.rpartition("=") if "=" in text else (text, "", "")
+    name = parse_model(model).name
+    try:
+        return name, float(weight)
+    except ValueError:
+        raise InputError(f"--prior takes MODEL=WEIGHT, as in mixture:4=0.5, not {text!r}.") from None
+
+
+def _labels(source: str | None, counts: Counts) -> Any:
+    if source is None or source in counts.row_metadata:
+        return source
+    return [line.strip() for line in read_text(Path(source)).splitlines() if line.strip()]
+
+
+COMMANDS = {"compare": (_read, _compare), "fit": (_read, _fit), "score": (_read, _rows), "predict": (_read, _rows)}

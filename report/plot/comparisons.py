@@ -1,0 +1,70 @@
+"""Pictures of a comparison."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ...models import Model
+from .style import COLOURS, GREY, MARKERS, axes, text
+
+if TYPE_CHECKING:
+    from ...inference.comparing.result import Comparison
+
+
+def _place(model: Model) -> tuple[str, int]:
+    """The curve that a model lies on, and its size along it."""
+    if model.name == "Dirichlet":
+        return "Dirichlet mixtures", 1
+    if model.n_components > 1 and (size := getattr(getattr(model, "component", None), "n_latents", None)):
+        return f"{model.family} ({size})", model.n_components
+    return model.family, getattr(model, "n_latents", model.n_components * (model.name != "Multinomial"))
+
+
+def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | None = None) -> Axes:
+    """Each model's best fit (hollow) and its marginal likelihood (filled) against its size, with two standard errors.
+
+    The gap between them is the Occam factor. Models more than `depth` nats behind are left out; by default, those
+    that trail the Dirichlet by more than it trails the best.
+    """
+    ax, frame = axes(ax), comparison.to_frame()
+    top = frame["log_marginal_likelihood"].max()
+    behind = top - frame["log_marginal_likelihood"]
+    if depth is None:
+        depth = 2 * behind.get("Dirichlet", np.inf) + 20
+    frame[["curve", "size"]] = [_place(fit.model) for fit in comparison.fits.values()]
+    for k, (curve, own) in enumerate(frame[behind <= depth].groupby("curve", sort=False)):
+        own = own.sort_values("size")
+        look = {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}
+        size, fit, total = (
+            own["size"].astype(float) + 0.05 * k,
+            own["log_evidence"] - top,
+            own["log_marginal_likelihood"] - top,
+        )
+        ax.vlines(size, total, fit, look["color"], alpha=0.25)
+        ax.plot(size, fit, linestyle="--", linewidth=1, markerfacecolor="white", **look)  # type: ignore[arg-type]
+        ax.errorbar(
+            size, total, 2 * own["error"].replace(np.inf, np.nan).fillna(0), capsize=2, label=text(curve, 44), **look
+        )  # type: ignore[arg-type]
+    keys = [
+        Line2D([], [], color=GREY, linestyle="--", marker="o", markerfacecolor="white", label="best fit (evidence)"),
+        Line2D([], [], color=GREY, marker="o", label="with the Occam factor"),
+    ]
+    hidden = int((behind > depth).sum())
+    title = f"{hidden} further behind" if hidden else None
+    ax.legend(
+        handles=ax.get_legend_handles_labels()[0] + keys,
+        title=title,
+        frameon=False,
+        fontsize="small",
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+    )
+    ax.axhline(0, color=GREY, linewidth=0.5, zorder=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="components or latents", ylabel="nats above the best marginal likelihood")
+    return ax

@@ -1,0 +1,99 @@
+"""Pictures show the result's own numbers, and users' labels stay text."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import dicefactory as dice
+
+NAMES = ["$x_$", "<b>", "_hidden", "$\\frac$"]
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.draw_without_rendering()  # a label that is read as mathematics fails here
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    params = {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
+    counts = dice.from_params(dice.DirichletMixture(2), params, NAMES).simulate([60] * 120)
+    models = {"<i>one": dice.Dirichlet(), "two": dice.DirichletMixture(2), "net": dice.DensityNetwork(2)}
+    return dice.compare(counts, models, method="laplace")
+
+
+def test_evidence(comparison, ax):
+    assert dice.plot.evidence(comparison, ax) is ax
+    heights = np.concatenate([line.get_ydata() for line in ax.lines if line.get_linestyle() == "--"]).astype(float)
+    frame = comparison.to_frame()
+    assert_allclose(np.sort(heights), np.sort(frame["log_evidence"]) - frame["log_marginal_likelihood"].max())
+
+
+def test_components(comparison, ax):
+    image = dice.plot.components(comparison.fits["two"], ax).images[0].get_array()
+    assert_allclose(np.sort(image, 0), np.sort(comparison.fits["two"].params["mean"].values.T, 0))
+
+
+def test_clusters(comparison, ax):
+    assert dice.plot.clusters(comparison.fits["two"], ax).images[0].get_array().shape == (4, 120)
+
+
+def test_logos(ax):
+    dice.plot.logos(pd.DataFrame([[0.5, 0.5, 0, 0]], columns=NAMES), ax)
+    assert [patch.get_path().get_extents().y1 for patch in ax.patches] == pytest.approx([0.5, 1])
+
+
+def test_simplex(comparison, ax):
+    cells = dice.plot.simplex(comparison.fits["<i>one"], ax, faces=NAMES[:3]).collections[0]
+    mean = comparison.fits["<i>one"].params["mean"].values[:3]
+    height = np.average(cells.get_offsets()[:, 1], weights=cells.get_array())
+    assert height == pytest.approx(np.sqrt(0.75) * mean[2] / mean.sum(), abs=0.01)
+
+
+def test_biplot(comparison, ax):
+    fit = comparison.fits["net"]
+    dice.plot.biplot(fit, ax, by=NAMES * 30)
+    assert_allclose(ax.collections[0].get_offsets(), fit.latents(fit.counts)[::4])
+    assert len(ax.get_legend().texts) == 4
+
+
+def test_predictive_check(comparison, ax):
+    observed = dice.plot.predictive_check(comparison.best, ax, statistic="dominance").lines[-1].get_xdata()
+    assert max(observed) == comparison.counts.matrix.max() / 60
+
+
+def test_rates(ax):
+    counties = dice.datasets.north_carolina()
+    rates = dice.rates(counties["deaths"], counties["births"], (6, 3000))
+    assert_allclose(dice.plot.funnel(rates, ax).collections[-1].get_offsets(), rates.to_frame()[["trials", "shrunken"]])
+    colours = (
+        dice.plot.rate_map(rates, dice.datasets.north_carolina_shapes(), ax, show="raw").collections[-1].get_array()
+    )
+    assert set(colours) == set(rates.to_frame()["raw"])
+
+
+def test_change_points(ax):
+    throws = pd.Series(list("$$_$___$"), NAMES * 2)
+    results = [dice.change_points(throws, method=method) for method in ("exact", "variational")]
+    assert_allclose(dice.plot.positions(results, ax).lines[0].get_ydata(), results[1].positions())
+    assert np.trapezoid(*dice.plot.biases(results, ax).lines[-1].get_data()[::-1]) == pytest.approx(1, abs=0.01)
+
+
+def test_sources(ax):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 4)), columns=NAMES)
+    assert np.corrcoef(dice.plot.sources(frame, ax).lines[2].get_ydata(), frame.iloc[:, 2])[0, 1] == pytest.approx(1)
+
+
+def test_the_report_is_whole_and_inert(comparison, tmp_path):
+    dice.write_report(comparison, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("120 rows", "&lt;i&gt;one", "&lt;b&gt;", "Diagnostics", "numpyro", "favour"))
+    assert "<i>" not in page
+    assert "<script" not in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}

@@ -1,0 +1,68 @@
+"""Every kind of result survives a file, and a file survives a failure."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import dicefactory as dice
+
+LABELS = pd.Index(["=1+1", "007", "<b>é", "$x_$"])
+MATRIX = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 5)), LABELS, pd.date_range("2020", periods=5))
+THROWS = pd.Series(list("abba"), pd.date_range("2020", periods=4, name="day"))
+RESULTS = {
+    "rates": (lambda: dice.rates(pd.Series([1, 0, 7, 2], LABELS), 9, threshold=0.3), lambda own: own.to_frame()),
+    "changes": (
+        lambda: dice.change_points(THROWS, 2, alpha=[1, 2], position_prior=[1, 2, 3]),
+        lambda own: own.positions(),
+    ),
+    "table": (
+        lambda: dice.change_points(pd.DataFrame(np.eye(4, 2), LABELS), method="variational"),
+        lambda own: own.biases(),
+    ),
+    "gibbs": (
+        lambda: dice.change_points(THROWS, method="gibbs", draws=20),
+        lambda own: own.tree.posterior.to_dataframe(),
+    ),
+    "factors": (lambda: dice.factorize(MATRIX, 2, draws=20), lambda own: own.predict(LABELS, MATRIX.columns[:4])),
+    "variational": (lambda: dice.factorize(MATRIX, 2, "variational"), lambda own: own.top("new")),
+}
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+def test_round_trip(kind, tmp_path):
+    make, view = RESULTS[kind]
+    (result := make()).save(tmp_path / "result.nc")
+    loaded = dice.load(tmp_path / "result.nc")
+    assert repr(loaded) == repr(result)
+    assert view(loaded).equals(view(result))
+    assert "<b>" not in result._repr_html_()
+
+
+def test_damaged_and_newer_files_are_refused(tmp_path):
+    dice.rates([1, 123456], [5, 200_000], (1, 1)).save(path := tmp_path / "rates.nc")
+    content = path.read_bytes()
+    for damaged in (
+        content[: len(content) // 2],
+        content.replace(np.float64(123456).tobytes(), np.float64(123457).tobytes()),
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(dice.InputError, match="damaged"):
+            dice.load(path)
+    xr.Dataset(attrs={"format_version": 2}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(dice.InputError, match="upgrade"):
+        dice.load(path)
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_the_old_file_alone(failure, tmp_path, monkeypatch):
+    def fail(_):
+        raise failure
+
+    (path := tmp_path / "rates.nc").write_text("precious")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        dice.rates([1], [5], (1, 1)).save(path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["precious"]

@@ -44,7 +44,7 @@ class Layout:
     def flatten(self, params: Params) -> np.ndarray:
         """Sites that are left out count as zero."""
         parts = (params[name] if name in params else np.zeros(shape) for name, shape in self.shapes)
-        return np.concatenate([np.zeros(0, int), *map(np.ravel, parts)])
+        return np.concatenate([np.zeros(0), *map(np.ravel, parts)])
 
 
 def _objective(model: Model, layout: Layout, point: Any, table: Any, prior_weight: Any, n_used: Any) -> Any:
@@ -76,7 +76,8 @@ class Padded:
         self._source = (self.layout.flatten(numbered) - self._shift).astype(int)
         places = self.layout.unflatten(np.arange(self.layout.size))
         #: Where the original numbers lie.
-        self.kept = narrow.flatten({name: places[name][tuple(map(slice, shape))] for name, shape in narrow.shapes})
+        kept = {name: places[name][tuple(map(slice, shape))] for name, shape in narrow.shapes}
+        self.kept = narrow.flatten(kept).astype(int)
 
     def __call__(self, point: np.ndarray) -> np.ndarray:
         return (np.concatenate([[0.0], point])[self._source] + self._shift).astype(point.dtype)

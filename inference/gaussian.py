@@ -15,7 +15,7 @@ from .density import Density, Layout
 from .runtime import in_parallel
 
 #: Nanoseconds of differencing beyond which a model's approximate Hessian is preferred.
-_DIFFERENCING_BUDGET = 1e9
+_DIFFERENCING_BUDGET = 2e9
 _STEP = 1e-5
 
 

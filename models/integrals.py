@@ -130,8 +130,10 @@ class LatentFamily(Family):
         )
 
     def _widest(self, counts: Counts) -> Self:
+        if not self._nearly_gaussian:
+            return self
         wide = replace(self, n_latents=-(-self.n_latents // 4) * 4)  # type: ignore[type-var]
-        return wide if self._nearly_gaussian and wide.work(counts) - self.work(counts) < _PADDING_COST else self
+        return wide if wide.work(counts) - self.work(counts) < _PADDING_COST else self
 
     def padding(self, counts: Counts) -> Padding:
         if not self._nearly_gaussian:

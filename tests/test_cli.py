@@ -99,7 +99,7 @@ def test_the_lectures_commands(capsys):
     text, record = both("changes", "example:coal", "--test", "-o", "coal.nc")
     assert record["changes"][0]["position"] == dice.load("coal.nc").positions().idxmax() == 1897
     assert "1,999 simulations" in text
-    pd.DataFrame({"who": ["=1+1", "[red]"], "what": ["v", "w"]}).to_csv("pairs.csv", index=False)
+    pd.DataFrame({"user": ["=1+1", "[red]"], "item": ["v", "w"]}).to_csv("pairs.csv", index=False)
     text, record = both("factorize", "dice.tsv", "--matrix", "--method", "variational", "--predict", "pairs.csv")
     assert [line["known"] for line in record["predictions"]] == [True, False]
     assert "[red]" in text

@@ -90,7 +90,7 @@ def test_more_components_than_rows_still_compete():
 
 
 def test_a_lost_estimate_leaves_the_verdict_open(searched):
-    lost = replace(searched.marginals["Multinomial"], error=500.0, reliable=False)
+    lost = replace(searched.marginals["Multinomial"], error=15.0, reliable=False)
     assert not replace(searched, marginals=searched.marginals | {"Multinomial": lost}).decided
 
 

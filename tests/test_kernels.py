@@ -59,16 +59,41 @@ def test_inverse_cholesky_and_its_derivative(size):
     assert_allclose(np.moveaxis(np.array(found), -1, 1), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize(("scatter", "depth"), [(False, 10), (False, 5000), (True, 200)])
-def test_one_pass_hessian_agrees_with_differencing(scatter, depth, monkeypatch):
+def both_hessians(model, params, depth, monkeypatch):
+    """The Gaussians at the optimum, by differencing and in closed form."""
+    counts = dice.from_params(model, params).simulate([depth] * 80)
+    density = Density(model, counts)
+    point = density.layout.flatten(dice.fit(model, counts, effort=0.1).sites)
+    for budget in (np.inf, 0):
+        monkeypatch.setattr(gaussian, "_DIFFERENCING_BUDGET", budget)
+        yield gaussian.gaussian_at(density, point)
+
+
+@pytest.mark.parametrize(
+    ("model", "depth", "tolerance"),
+    [
+        (dice.DirichletMixture(2), 30, 1e-5),
+        (dice.DensityNetwork(2), 5000, 0.002),
+        (dice.Mixture(dice.DensityNetwork(1), 2), 5000, 0.01),
+        # Where a row's posterior is far from Gaussian, the manual promises error bars within a quarter.
+        (dice.DensityNetwork(2), 10, 0.25),
+        (dice.DensityNetwork(2, scatter=True), 200, 0.25),
+    ],
+)
+def test_closed_form_hessians_agree_with_differencing(model, depth, tolerance, monkeypatch):
     rng = np.random.default_rng(0)
-    model = dice.DensityNetwork(2, scatter=scatter)
-    factory = dice.from_params(model, {"bias": np.full(6, 2.0), "loadings": rng.normal(0, 0.7, (6, 2))})
-    density = Density(model, factory.simulate([depth] * 80))
-    point = density.layout.flatten(factory.sites)
-    differenced = gaussian.hessian(density, point)
-    monkeypatch.setattr(gaussian, "_DIFFERENCING_BUDGET", 0)
-    assert_allclose(gaussian.hessian(density, point), differenced, atol=0.01 * np.abs(differenced).max())
+    params = {"bias": np.full(6, 2.0), "loadings": rng.normal(0, 0.7, (6, 2))}
+    if model.n_components > 1:
+        params = {"weight": [2, 1], "concentration": rng.gamma(2, size=(2, 6)), "bias": rng.normal(size=(2, 6))}
+        params["loadings"] = rng.normal(0, 0.7, (2, 6, 1))
+    differenced, closed = both_hessians(model, params, depth, monkeypatch)
+    assert_allclose(np.linalg.svd(differenced.whitener @ closed.root)[1], 1, atol=tolerance)
+
+
+def test_huge_logits_with_scatter_give_the_multinomial():
+    counts, bias = np.array([[12, 5, 3]]), np.array([0.5, 0.0, -1.0])
+    fit = dice.from_params(dice.DensityNetwork(0, scatter=True), {"bias": bias + 500, "loadings": np.zeros((3, 0))})
+    assert_allclose(fit.score(counts), truth.log_prob({"mean": softmax(bias)}, counts), atol=1e-9)
 
 
 def test_latent_means_match_quadrature():

@@ -49,7 +49,7 @@ def two_lines():
 
 
 def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
-    assert dice.compare(two_lines, method="laplace", effort=0.5).best.model == dice.Mixture(dice.DensityNetwork(1), 2)
+    assert dice.compare(two_lines, method="laplace", effort=0.25).best.model == dice.Mixture(dice.DensityNetwork(1), 2)
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,10 @@ def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
     [dice.DensityNetwork(1, scatter=True), dice.Mixture(dice.DensityNetwork(1), 2), dice.DensityNetwork(1, n_hidden=2)],
     ids=lambda model: model.name,
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")  # chains this short miss an R-hat of 1.01
 def test_both_posteriors_agree(model, two_lines):
-    with pytest.warns() if model.name.endswith("hidden=2)") else np.errstate():
-        nuts, svi = (
-            dice.posterior(model, two_lines[:50], method, draws=150, warmup=150, chains=2) for method in ("nuts", "svi")
-        )
+    options = {"draws": 150, "warmup": 150, "chains": 2}
+    nuts, svi = (dice.posterior(model, two_lines[:50], method, **options) for method in ("nuts", "svi"))
     first, second = (tree.log_likelihood["counts"].sum("row") for tree in (nuts, svi))
     assert float(first.mean()) == pytest.approx(float(second.mean()), abs=float(first.std()))
 

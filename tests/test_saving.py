@@ -24,7 +24,7 @@ RESULTS = {
     ),
     "gibbs": (
         lambda: dice.change_points(THROWS, method="gibbs", draws=20),
-        lambda own: own.tree.posterior.to_dataframe(),
+        lambda own: own.tree.posterior.dataset,
     ),
     "factors": (lambda: dice.factorize(MATRIX, 2, draws=20), lambda own: own.predict(LABELS, MATRIX.columns[:4])),
     "variational": (lambda: dice.factorize(MATRIX, 2, "variational"), lambda own: own.top("new")),

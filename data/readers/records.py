@@ -110,7 +110,9 @@ def _ratings(path: Path, columns: list[str] | None, header: bool | None) -> pd.D
 def read_pairs(path: PathLike) -> tuple[pd.Series, pd.Series]:
     """Rows and columns to predict: those with the usual names, or the first two."""
     with reading(path := Path(path)):
-        grid = read_grid(path, read_bytes(path))
+        grid = read_grid(path, raw := read_bytes(path))
+        if grid.names is None and re.fullmatch(_ROWS, str(grid.first.iloc[0]), re.IGNORECASE):
+            grid = read_grid(path, raw, header=True)  # nothing else sets a header apart from lines of text
         row, column = (_titled(grid.names, usual) for usual in (_ROWS, _COLUMNS))
         if len(grid.columns) < 2:
             raise InputError("it needs a row and a column on each line.")

@@ -91,12 +91,8 @@ def is_lost(marginal: MarginalLikelihood) -> bool:
 
 
 def _margin(marginal: MarginalLikelihood) -> float:
-    """How far above its estimate a value could lie."""
-    margin = 3 * float(np.nan_to_num(marginal.error, posinf=np.inf)) + _OUT_OF_CONTENTION * (not marginal.reliable)
-    if not is_lost(marginal):
-        return margin
-    fit = marginal.fit
-    return margin + fit.model.laplace_allowance(fit.fitted_counts()) if fit.model.symmetries_known else np.inf
+    """How far from its estimate a value could lie, if it is not lost."""
+    return 3 * float(np.nan_to_num(marginal.error, posinf=np.inf)) + _OUT_OF_CONTENTION * (not marginal.reliable)
 
 
 def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
@@ -107,7 +103,7 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
     )
 
     def doubt(name: str) -> float:
-        return np.hypot(_margin(marginals[leader]), _margin(marginals[name]))
+        return np.inf if is_lost(marginals[name]) else np.hypot(_margin(marginals[leader]), _margin(marginals[name]))
 
     rivals = [name for name in others if scores[leader] - scores[name] < doubt(name)]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

@@ -69,8 +69,10 @@ def _unmixing(scores: np.ndarray, freedom: float) -> np.ndarray:
     scores, unmixing = scores[:: -(-len(scores) // 20_000)], np.eye(scores.shape[1])
     for _ in range(1000):
         sources = scores @ unmixing
-        step = np.eye(len(unmixing)) - sources.T @ ((freedom + 1) * sources / (freedom + sources**2)) / len(scores)
-        unmixing = unmixing + unmixing @ step * 0.3 / max(np.abs(step).max(), 1)
+        weights = (freedom + 1) / (freedom + sources**2)
+        step = np.eye(len(unmixing)) - sources.T @ (weights * sources) / len(scores)
+        # Each entry is divided by a bound on its curvature, which is large for a very spiky source.
+        unmixing = unmixing + unmixing @ (step / (1 + (sources**2).T @ weights / len(scores)))
         if np.abs(step).max() < 1e-5:
             break
     return unmixing

@@ -60,7 +60,8 @@ def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float
     stages = _pilot(path, rng, int(np.clip(max(budget, _LEAST_PILOT_BUDGET) / (12 * path.work), 8, _MAX_PILOT_STEPS)))
     cost = path.work * sum(stage.n_leaps for stage in stages)  # of one batch at the pilot's pace
     # The variance of the log weights falls as the pace slows; near one it gives the least error for the work.
-    slowness = int(np.clip(2 * (len(stages) - 1), 1, max(budget / (2 * cost), 1)))
+    # A few moves are always worth making, since they reach tails that the base would leave to rare, heavy weights.
+    slowness = int(np.clip(max(2 * (len(stages) - 1), 6), 1, max(budget / (2 * cost), 1)))
     kept: list[Chains] = []
     while True:
         kept += farmed_out(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023

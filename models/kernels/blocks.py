@@ -63,8 +63,10 @@ class NetworkTable(NamedTuple):
 def network_table(rows: DistinctRows, rules: Iterator[Rule], numbers_per_row: int, *, compact: bool) -> NetworkTable:
     """Lay out the rows, giving each block the next rule. If `compact`, drop zero cells where that saves work."""
     n_rows = rows.matrix.shape[0]
-    n_blocks = -(-n_rows // int(np.clip(BLOCK_SIZE // numbers_per_row, 16, _MOST_ROWS)))
-    block_rows = -(-n_rows // n_blocks)
+    # Tables of one shape share compiled code, unless merging equal rows saves much.
+    n_places = len(rows.inverse) if n_rows > 0.9 * len(rows.inverse) else n_rows
+    block_rows = -(-n_places // -(-n_places // int(np.clip(BLOCK_SIZE // numbers_per_row, 16, _MOST_ROWS))))
+    n_blocks = -(-n_rows // block_rows)
 
     def in_blocks(array: np.ndarray) -> np.ndarray:
         longer = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_blocks * block_rows - n_rows)])
@@ -94,7 +96,7 @@ def kept_cells(matrix: sparse.csr_array, block_rows: int) -> tuple[Any, Any]:
 def map_rows(function: Callable[[Rows], Array], table: NetworkTable) -> Array:
     """Apply `function`, whose result has the rows first, to every block."""
     if len(table.blocks.totals) == 1:
-        return function(table.block(0))
+        return function(table.block(0))[: len(table.multiplicity)]
     # The backward pass repeats a block's sums, but not its search for the modes.
     recomputed = jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names("mode"))
     values = jax.lax.map(recomputed, table.blocks)

@@ -16,7 +16,7 @@ from jax import Array
 
 from .batched import inverse_cholesky
 from .rules import Rule
-from .special import bounded_exp, log_rising, rising_slopes, rough_rising
+from .special import bounded_exp, exponent_range, log_rising, rising_slopes, rough_rising
 
 
 class Rows(NamedTuple):
@@ -69,9 +69,17 @@ class Integrand:
 
     scatter: bool
 
+    def _with_total(self, logits: Array) -> tuple[Array, Array]:
+        """Logits too large for `bounded_exp` are lowered together, since clipping each would break their sum."""
+        log_total = log_sum_exp(logits)
+        if not self.scatter:
+            return logits, log_total
+        excess = jnp.maximum(log_total - exponent_range(logits)[1] + 1, 0)
+        return logits - excess, log_total - excess
+
     def log_likelihood(self, rows: Rows, logits: Array) -> Array:
         """(row, node), from logits of shape (category, row or 1, node)."""
-        log_total = log_sum_exp(logits)
+        logits, log_total = self._with_total(logits)
         if not self.scatter:
             shared = logits.shape[1] < len(rows.totals)
             own = rows.cells.T @ logits[:, 0] if shared else jnp.sum(rows.cells[..., None] * logits, 0)
@@ -90,7 +98,7 @@ class Integrand:
             first, second = rising_slopes(bounded_exp(logit), count) if exact else slopes
             return value, first, second
 
-        log_total = log_sum_exp(logits)
+        logits, log_total = self._with_total(logits)
         q = jnp.exp(logits - log_total)
         own, first, second = term(rows.cells, rows.at_cells(logits))
         whole, expected, bend = term(rows.totals, log_total)

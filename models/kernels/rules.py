@@ -9,7 +9,7 @@ from scipy import special
 
 from ...data.errors import require_integer
 
-_GRID_RADIUS = 5.5
+_GRID_RADIUS = 7.0
 
 
 class Rule(NamedTuple):
@@ -74,7 +74,7 @@ def grid_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
     radius = (size / ball) ** (1 / n_latents)  # in grid steps
     reach = math.ceil(radius) + 1
     grid = np.indices((2 * reach + 1,) * n_latents).reshape(n_latents, -1) - reach + rng.random((n_latents, 1))
-    nodes = grid[:, np.argsort(np.sum(grid**2, 0))[:size]] * _GRID_RADIUS / radius
+    nodes = grid[:, np.argsort(np.sum(grid**2, 0))[:size]] * (_GRID_RADIUS - n_latents / 2) / radius
     return _gaussian(nodes, special.log_softmax(-0.5 * np.sum(nodes**2, 0)))
 
 

@@ -89,7 +89,10 @@ def rough_rising(u: Array, count: Array) -> tuple[Array, Array, Array]:
     return value, u * gap + seen, u * gap - count * (u * over_low) * (u / high) - seen * unseen
 
 
+def exponent_range(x: Array) -> tuple[float, float]:
+    """The logarithms between which the functions above neither overflow nor underflow."""
+    return (-100.0, 60.0) if x.dtype == jnp.float64 else (-30.0, 20.0)
+
+
 def bounded_exp(x: Array) -> Array:
-    """exp(x), held inside the range where the functions above neither overflow nor underflow."""
-    low, high = (-100.0, 60.0) if x.dtype == jnp.float64 else (-30.0, 20.0)
-    return jnp.exp(jnp.clip(x, low, high))
+    return jnp.exp(jnp.clip(x, *exponent_range(x)))

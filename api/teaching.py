@@ -76,7 +76,7 @@ class Coin(NamedTuple):
 
     def density(self, theta: ArrayLike) -> np.ndarray:
         """The posterior density."""
-        powers = special.xlogy(self.alpha - 1, theta) + special.xlog1py(self.beta - 1, np.negative(theta))
+        powers = special.xlogy(self.alpha - 1, theta) + special.xlog1py(self.beta - 1, -np.asarray(theta))
         return np.exp(powers - self.log_normaliser)
 
 

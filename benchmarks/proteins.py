@@ -26,8 +26,7 @@ def networks(n_latents, n_components, scatter=True):
 
 # Shapes of about equal cost.
 CANDIDATES = [networks(6, 24), networks(10, 12), networks(14, 7), networks(12, 10, False), networks(19, 10, False)]
-# Ten latents with scatter won; the components are as many as fit well within five minutes.
-CHOSEN = networks(10, 28)
+CHOSEN = CANDIDATES[-1]  # the winner of `sizes`
 
 
 def sizes(train):

@@ -89,7 +89,8 @@ def time_call(name, folder):
     (first, *again), quality = json.loads(output)
     warm = f"{again[0]:.2f} s" if again else "not run"
     print(
-        f"{name}: process {whole - sum(again):.1f} s, first call {first:.2f} s, warm {warm}; {cpu / whole:.1f} cores, {megabytes:,.0f} MB; {quality}",
+        f"{name}: process {whole - sum(again):.1f} s, first call {first:.2f} s, warm {warm}; "
+        f"{cpu / whole:.1f} cores, {megabytes:,.0f} MB; {quality}",
         flush=True,
     )
     return whole - sum(again)
@@ -113,7 +114,8 @@ def slow_peer(name, ours, folder):
 
     if name == "twins":
         script = (
-            f"suppressMessages(library(DirichletMultinomial)); x <- as.matrix(read.csv('{folder}/twins.csv', row.names=1));"
+            "suppressMessages(library(DirichletMultinomial));"
+            f"x <- as.matrix(read.csv('{folder}/twins.csv', row.names=1));"
             "for (k in 1:7) { f <- dmn(x, k, seed=1); cat(mixturewt(f)$pi, fitted(f), '\\n') }"
         )
         _, seconds, megabytes, output = run("Rscript", "-e", script)

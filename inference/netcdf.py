@@ -39,7 +39,7 @@ def nested(name: str, tree: xr.DataTree | None) -> Groups:
 
 
 def unnested(tree: xr.DataTree, name: str) -> xr.DataTree | None:
-    return xr.DataTree.from_dict(tree[name].to_dict(relative=True)) if name in tree else None  # type: ignore[call-arg,arg-type]
+    return xr.DataTree.from_dict(tree[name].to_dict(relative=True)) if name in tree else None  # type: ignore[call-arg]
 
 
 def summary(result: Any, names: str) -> dict[str, str]:

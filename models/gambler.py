@@ -225,15 +225,16 @@ class ChangeOfDie(_Gambler):
     dice = ("first", "second")
     unimodal = False
 
-    def log_joint(self, log_first: Array, log_second: Array, table: Steps) -> Array:
+    def log_joint(self, log_dice: Any, table: Steps) -> Array:
         """log P(a) + log P(throws | a, the dice), for each a, without the coefficients."""
+        log_first, log_second = log_dice
         return table.log_position_prior + table.before @ (log_first - log_second) + table.counts.sum(0) @ log_second
 
     def position_probabilities(self, dice: Params, table: Steps) -> Array:
-        return jax.nn.softmax(self.log_joint(jnp.log(dice["first"]), jnp.log(dice["second"]), table))
+        return jax.nn.softmax(self.log_joint([jnp.log(dice[name]) for name in self.dice], table))
 
     def log_likelihood(self, dice: Params, table: Steps) -> Array:
-        log_joint = self.log_joint(jnp.log(dice["first"]), jnp.log(dice["second"]), table)
+        log_joint = self.log_joint([jnp.log(dice[name]) for name in self.dice], table)
         return jax.nn.logsumexp(log_joint) + table.log_coefficient.sum()
 
     def _changed(self, dice: Params, table: Steps) -> Array:

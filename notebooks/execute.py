@@ -11,13 +11,13 @@ from nbclient import NotebookClient
 
 def execute(path):
     notebook, start = nbformat.read(path, 4), time.perf_counter()
-    NotebookClient(notebook, timeout=400, record_timing=False).execute()
+    NotebookClient(notebook, timeout=400, record_timing=False, extra_arguments=["--log-level=ERROR"]).execute()
+    if "--save" in sys.argv:
+        nbformat.write(notebook, path)
     # A warning would teach the wrong thing, and would print this machine's paths.
     for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
         if output.get("name") == "stderr":
             raise RuntimeError(f"{path} warns: {output.text}")
-    if "--save" in sys.argv:
-        nbformat.write(notebook, path)
     print(f"{Path(path).name}: {time.perf_counter() - start:.0f} s", flush=True)
 
 

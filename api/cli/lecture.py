@@ -33,7 +33,7 @@ def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
     from ..inference.rates.rates import rates
 
     try:
-        prior = tuple(map(float, arguments.prior.split(","))) if "," in arguments.prior else arguments.prior
+        prior: Any = tuple(map(float, arguments.prior.split(","))) if "," in arguments.prior else arguments.prior
     except ValueError:
         raise InputError(f"A given prior is ALPHA,BETA, as in 2,30, not {arguments.prior!r}.") from None
     options = {name: getattr(arguments, name) for name in ("level", "threshold", "plug_in")}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,7 @@ class Options:
 
 def counts_from(grid: Grid, options: Options) -> Counts:
     if [name.lower() for name in grid.names or ()][:3] == ["label", "group", "numotus"]:
-        grid, options = (
-            _from_mothur(grid, options.sheet),
-            Options(**vars(options) | {"metadata": options.metadata or []}),
-        )
+        grid, options = _from_mothur(grid, options.sheet), replace(options, metadata=options.metadata or [])
     if options.metadata is None and _is_long(grid):
         return _from_long(grid, options)
     described = _described_columns(grid, options.metadata)
@@ -86,7 +83,8 @@ def _is_text(column: pd.Series) -> bool:
 def _described_columns(grid: Grid, named: Sequence[str | int] | None) -> list[int]:
     """The positions of the columns that describe the lines and are not counts."""
     chosen = {grid.position(name) for name in named or ()}
-    titles, leading = grid.names or [None] * len(grid.columns), True
+    titles: Sequence[str | None] = grid.names or (None,) * len(grid.columns)
+    leading = True
     for place, (title, column) in enumerate(zip(titles, grid.columns, strict=True)):
         declared = title is not None and (hints.names_rows(title) or (place == 0 and hints.names_categories(title)))
         zeros = place == 0 and grid.first.dtype.kind == "O" and grid.first.head(100).str.match(r"0\d+$").any()

@@ -46,18 +46,18 @@ def read_rates(
         numeric = [place for place in numeric if grid.names is None or grid.names[place]]
         if None in places and len(numeric) == 2:
             fewer = (grid.columns[numeric[0]] > grid.columns[numeric[1]]).mean() < 0.5
-            guess = numeric if fewer else numeric[::-1]
+            guess: list[int | None] = [*(numeric if fewer else numeric[::-1])]
             places = guess if all(place in (None, own) for place, own in zip(places, guess, strict=True)) else places
         if places[0] is None or places[1] is None:
             names = first_names(grid.names or range(len(grid.columns)), 12)
             raise InputError(f"say which of {names} are the events and the trials (--events, --trials).")
     others = [place for place in range(len(grid.columns)) if place not in places]
     named = [place for place in others if place not in numeric] or [place for place in others if place == 0]
-    titles = grid.names or [None] * len(grid.columns)
+    titles = grid.names or [""] * len(grid.columns)
     frame = pd.DataFrame({"events": grid.columns[places[0]], "trials": grid.columns[places[1]]})
     frame.attrs["columns"] = [titles[places[0]] or places[0], titles[places[1]] or places[1]]
     if named:
-        frame.index = pd.Index(grid.labels(named[0]), name=titles[named[0]])
+        frame.index = pd.Index(grid.labels(named[0]), name=titles[named[0]] or None)
     is_total = frame.index.astype(str).str.lower().isin(hints.TOTAL_NAMES)
     if is_total.sum() == 1 and np.all(frame[is_total].iloc[0] == frame[~is_total].sum()):
         return frame[~is_total]

@@ -25,7 +25,7 @@ def _chain(model: ChangeOfDie, warmup: int, draws: int, seed: Array, start: Arra
         # Die 1 has the a − 1 throws before the change, and die 2 the other N − a + 1.
         seen = jnp.stack([table.before[place], totals - table.before[place]])
         log_dice = jax.nn.log_softmax(jax.random.loggamma(dice_key, alpha + seen))
-        conditional = jax.nn.softmax(model.log_joint(*log_dice, table))
+        conditional = jax.nn.softmax(model.log_joint(log_dice, table))
         place = jax.random.choice(place_key, len(conditional), p=conditional)
         return (place, average + weight * conditional), (place, jnp.exp(log_dice))
 
@@ -73,7 +73,7 @@ def variational(model: ChangeOfDie, table: Steps, alpha: np.ndarray, places: np.
         before = places @ table.before  # it adds up to ⟨a⟩ − 1
         dice = alpha + np.stack([before, np.maximum(table.counts.sum(0) - before, 0)])
         mean_logs = digamma(dice) - digamma(dice.sum(1, keepdims=True))
-        log_joint = np.asarray(model.log_joint(*mean_logs, table))
+        log_joint = np.asarray(model.log_joint(mean_logs, table))
         log_total = logsumexp(log_joint)
         places = np.exp(log_joint - log_total)
         divergence = np.sum((dice - alpha) * mean_logs) - np.sum(log_beta(dice) - log_beta(alpha))

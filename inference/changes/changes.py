@@ -138,6 +138,6 @@ def _nuts(cuts: Cuts, draws: int, warmup: int, chains: int, seed: int) -> Approx
 
     model, counts = cuts.model, cuts.throws.counts
     tree, table = posterior(model, counts, draws=draws, warmup=warmup, chains=chains, seed=seed), model.prepare(counts)
-    log_dice = (np.log(np.concatenate(tree["posterior"][name].values)) for name in model.dice)
-    places = sum(softmax(model.log_joint(*own, table)) for own in zip(*log_dice, strict=True)) / (draws * chains)
+    log_dice = (np.log(np.concatenate(tree["posterior"].dataset[name].values)) for name in model.dice)
+    places = sum(softmax(model.log_joint(own, table)) for own in zip(*log_dice, strict=True)) / (draws * chains)
     return Approximation(np.asarray(places), bool(tree.attrs["converged"]), tree)

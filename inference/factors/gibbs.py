@@ -64,7 +64,8 @@ def _draw_side(
     """The side's new vectors, and the sum of squared residuals. `offsets` says whether it and the other have any."""
     table = jnp.column_stack([other[:, :-1], jnp.full(len(other), offsets[0], other.dtype), -other[:, -1] * offsets[1]])
     table, spread = jnp.pad(table, [(0, 1), (0, 0)]), jnp.broadcast_to(spread, mean.shape)
-    results, squares = [], jnp.zeros((), float)
+    results: list[Array] = []
+    squares = jnp.zeros((), float)
     for (lines, entries), own in zip(side.short, noise[1:], strict=True):
         prior_draw = mean[lines] + spread[lines] * noise[0][lines]
         vectors, residual = _draw_short(table, entries, prior_draw, spread[lines] ** 2, own, tau)

@@ -29,9 +29,7 @@ class Factor(NamedTuple):
 
     def bound(self, design: SideDesign) -> float:
         """This side's terms: the expected log prior at its best Q, and the entropy."""
-        value = (
-            self.prior(design).log_evidence + (self.log_determinant + self.means.size * np.log(2 * np.pi * np.e)) / 2
-        )
+        value = self.prior(design).log_evidence + (self.log_determinant + self.means.size * (np.log(2 * np.pi) + 1)) / 2
         if self.weights is not None and design.freedom is not None:
             half = design.freedom / 2
             constant = (

@@ -30,7 +30,8 @@ class Nodes(NamedTuple):
 @partial(compiled, n_static=1)
 def _log_joint(model: BetaBinomial, logit: Array, log_spread: Array, table: Any) -> Array:
     def at(point: Array) -> Array:
-        return sum(model.log_terms({"log_concentration": point}, table)) + np.log(2)
+        log_prior, log_likelihood = model.log_terms({"log_concentration": point}, table)
+        return log_prior + log_likelihood + np.log(2)
 
     return jax.lax.map(at, log_concentration(logit, log_spread))
 

@@ -53,9 +53,9 @@ def split_gains(throws: Throws, alpha: np.ndarray) -> np.ndarray:
         gains[known] -= gain(np.arange(totals.sum()), None, totals.sum(), alpha.sum())
         return gains
     cells, sizes = throws.counts.matrix.tocsc(), throws.counts.totals
-    face = np.repeat(np.arange(len(totals)), np.diff(cells.indptr))
+    faces = np.repeat(np.arange(len(totals)), np.diff(cells.indptr))
     before = np.concatenate([np.cumsum(own) - own for own in np.split(cells.data, cells.indptr[1:-1])])
-    gains += np.bincount(cells.indices, gain(before, cells.data, totals[face], alpha[face]), len(throws))
+    gains += np.bincount(cells.indices, gain(before, cells.data, totals[faces], alpha[faces]), len(throws))
     return gains - gain(np.cumsum(sizes) - sizes, sizes, sizes.sum(), alpha.sum())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -39,17 +39,17 @@ def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | N
     frame[["curve", "size"]] = [_place(fit.model) for fit in comparison.fits.values()]
     for k, (curve, own) in enumerate(frame[behind <= depth].groupby("curve", sort=False)):
         own = own.sort_values("size")
-        look = {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}
+        look: dict[str, Any] = {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}
         size, fit, total = (
             own["size"].astype(float) + 0.05 * k,
             own["log_evidence"] - top,
             own["log_marginal_likelihood"] - top,
         )
         ax.vlines(size, total, fit, look["color"], alpha=0.25)
-        ax.plot(size, fit, linestyle="--", linewidth=1, markerfacecolor="white", **look)  # type: ignore[arg-type]
+        ax.plot(size, fit, linestyle="--", linewidth=1, markerfacecolor="white", **look)
         ax.errorbar(
             size, total, 2 * own["error"].replace(np.inf, np.nan).fillna(0), capsize=2, label=text(curve, 44), **look
-        )  # type: ignore[arg-type]
+        )
     keys = [
         Line2D([], [], color=GREY, linestyle="--", marker="o", markerfacecolor="white", label="best fit (evidence)"),
         Line2D([], [], color=GREY, marker="o", label="with the Occam factor"),

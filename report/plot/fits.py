@@ -73,7 +73,7 @@ def simplex(
     shades = LinearSegmentedColormap.from_list("", ["#f2f7fb", COLOURS[0], "#002a45"])
     cells = ax.hexbin(
         *on_triangle(places), gridsize=(60, 35), extent=(0, 1, 0, _CORNERS[2, 1]), mincnt=1, cmap=shades, linewidths=0.1
-    )  # type: ignore[misc]
+    )
     cells.set_norm(PowerNorm(0.6, 0, np.percentile(np.asarray(cells.get_array()), 99)))
     cells.set_clip_path(ax.fill(*_CORNERS.T, fill=False, color=GREY)[0])
     if counts is not None or fit.counts is not None:
@@ -199,7 +199,8 @@ def biplot(
     for name, tip in zip(fit.categories[shown], tips, strict=True):
         ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "black", "linewidth": 0.7})
         ax.text(
-            *1.03 * tip,
+            1.03 * tip[0],
+            1.03 * tip[1],
             text(name, 20),
             fontsize="small",
             ha="left" if tip[0] > 0 else "right",

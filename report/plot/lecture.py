@@ -28,7 +28,7 @@ def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     ax, frame = axes(ax), rates.to_frame().query("trials > 0")
     sizes = np.geomspace(frame["trials"].min(), frame["trials"].max(), 200)
     band = (stats.beta.ppf(tail, sizes * rates.mean + 0.5, sizes * (1 - rates.mean) + 0.5) for tail in (0.025, 0.975))
-    ax.fill_between(sizes, *band, color=GREY, alpha=0.15, linewidth=0, label="chance alone")  # type: ignore[arg-type]
+    ax.fill_between(sizes, *band, color=GREY, alpha=0.15, linewidth=0, label="chance alone")
     area = np.clip(2500 / len(frame), 4, 25)
     ax.vlines(frame["trials"], frame["raw"], frame["shrunken"], GREY, linewidth=0.4 if len(frame) < 500 else 0)
     ax.scatter(

@@ -4,7 +4,8 @@ from .counts import Counts, CountsLike, as_counts
 from .errors import InputError
 from .examples import example
 from .ratings import Ratings, as_ratings
-from .readers.records import read_rates, read_ratings
+from .readers.rates import read_rates
+from .readers.ratings import read_ratings
 from .readers.sequences import read_sequence
 from .readers.tables import read_counts
 from .throws import Throws, as_throws

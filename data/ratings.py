@@ -14,7 +14,7 @@ from scipy import sparse
 from .errors import InputError, require_at_most
 from .limits import MAX_RATINGS, MAX_ROWS
 from .objects import from_polars, library_of
-from .readers.records import rating_columns, read_ratings
+from .readers.ratings import has_usual_names, rating_columns, read_ratings
 
 _MOST_LEVELS = 21
 
@@ -75,18 +75,19 @@ def as_ratings(data: Any) -> Ratings:
         data = from_polars(data)
     if isinstance(data, list) and data and isinstance(data[0], tuple):
         data = pd.DataFrame(data)
-    if isinstance(data, pd.DataFrame):
-        places = rating_columns(list(map(str, data.columns)))
-        if places is None and data.shape[1] == 3 and all(map(_may_be_labels, (data.iloc[:, 0], data.iloc[:, 1]))):
-            places = [0, 1, 2]
-        if places is not None:
-            return _from_records(*(data.iloc[:, place] for place in places))
-    elif np.ndim(data) != 2:
+    if not isinstance(data, pd.DataFrame) and np.ndim(data) != 2:
         raise InputError(f"Expected a (row, column, value) table or a matrix, not {data!r:.60}.")
     frame = pd.DataFrame(data)
-    narrow = not isinstance(data, pd.DataFrame) and frame.shape[1] == 3 and len(frame) > 20
-    if narrow and _may_be_labels(frame[0]) and _may_be_labels(frame[1]) and frame[[0, 1]].duplicated().mean() < 0.1:
-        raise InputError("This array may list (row, column, value). If so, pass a DataFrame; if not, a sparse matrix.")
+    names = list(map(str, frame.columns))
+    labelled = 3 <= len(names) <= 6 and _may_be_labels(frame.iloc[:, 0]) and _may_be_labels(frame.iloc[:, 1])
+    records = has_usual_names(names) or (labelled and len(names) == 3 and isinstance(data, pd.DataFrame))
+    if records and (places := rating_columns(names)) is not None:
+        return _from_records(*(frame.iloc[:, place] for place in places))
+    if records or (labelled and len(frame) > 20 and frame.iloc[:, :2].duplicated().mean() < 0.1):
+        raise InputError(
+            "This table may list (row, column, value). If so, pass a DataFrame of just those three columns; "
+            "if it is a matrix, pass it as a sparse one."
+        )
     return matrix_ratings(frame)
 
 

@@ -16,6 +16,7 @@ from .counts import Counts, as_counts
 from .errors import InputError, first_names, require_at_most
 from .limits import MAX_DENSE, MAX_THROWS
 from .objects import library_of
+from .readers.hints import are_words
 
 _MAX_FACES = 30_000
 
@@ -123,13 +124,9 @@ def _is_file_name(text: str) -> bool:
 
 
 def throws_of_text(text: str, faces: Sequence[Any] | None = None, unknown: str = "") -> Throws:
-    """A character for each throw, with white space ignored; or words, if commas or spaces part every two."""
+    """A character for each throw, with white space ignored; or words, if commas part them or a few recur."""
     words = text.replace(",", " ").split()
-    if (
-        "," in text
-        or (len(words) > 1 and max(map(len, words)) <= 2)
-        or (" " in text and len(set(words)) <= len(words) / 4 and len(set(map(len, words))) > 1)
-    ):
+    if "," in text or (len(words) > 1 and max(map(len, words)) <= 2) or are_words(words):
         return as_throws([int(word) for word in words] if all(map(str.isdecimal, set(words))) else words, faces)
     require_at_most("throws", sum(map(len, words)), MAX_THROWS)
     codes, seen = pd.factorize(np.frombuffer("".join(words).encode("utf-32-le"), np.uint32))

@@ -112,7 +112,7 @@ class Density:
     @cached_property
     def parts(self) -> list[Any]:
         """The padded model's table, shared out."""
-        return on_device(self.model.parts(self.padding.table(self.model.prepare(self.counts))))
+        return on_device(self.model.parts(self.counts))
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
@@ -143,14 +143,21 @@ class Density:
 
         def apply(slope: np.ndarray) -> np.ndarray:
             wide = np.zeros(padded.layout.size)
-            wide[padded.kept] = slope
+            wide[padded.kept] = slope / self._sampled_by
             return padded.layout.flatten(padded.model.precondition(padded.layout.unflatten(wide), scales))[padded.kept]
 
         return apply
 
     @cached_property
     def _padded_table(self) -> Any:
-        return self.parts[0] if len(self.parts) == 1 else on_device(self.padding.table(self.model.prepare(self.counts)))
+        if self._sampled_by > 1 or len(self.parts) == 1:
+            return self.parts[0]
+        return on_device(self.padding.table(self.model.prepare(self.counts)))
+
+    @property
+    def _sampled_by(self) -> int:
+        """A part with very many rows shows the curvature as well as the whole does."""
+        return len(self.parts) if len(self.parts) > 1 and len(self.parts[0].multiplicity) > 50_000 else 1
 
     def class_probabilities(self, params: Params, model: Model | None = None) -> np.ndarray:
         """(distinct row, component), under this density's mixture or a `model` with the same component."""

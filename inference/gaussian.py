@@ -17,6 +17,7 @@ from .runtime import in_parallel
 #: Nanoseconds of differencing beyond which a model's approximate Hessian is preferred.
 _DIFFERENCING_BUDGET = 2e9
 _STEP = 1e-5
+_PAD_PRIOR_UP_TO = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +82,12 @@ def hessian(density: Density, point: np.ndarray) -> np.ndarray:
     if 2 * size * density.work > (_DIFFERENCING_BUDGET / 100 if model.exact else _DIFFERENCING_BUDGET):
         likelihood = model.likelihood_hessian(density.layout.unflatten(point), density.counts)
         if likelihood is not None:
-            prior = _prior_hessian(padded.model, padded.layout, padded(point), density.parts[0])
-            return likelihood + density.prior_weight * prior[np.ix_(padded.kept, padded.kept)]
+            if padded.layout.size > _PAD_PRIOR_UP_TO:
+                prior = _prior_hessian(model, density.layout, point, density.table)
+            else:
+                prior = _prior_hessian(padded.model, padded.layout, padded(point), density.parts[0])
+                prior = prior[np.ix_(padded.kept, padded.kept)]
+            return likelihood + prior if density.prior_weight else likelihood
 
     matrix = np.empty((size, size))
 
@@ -97,4 +102,6 @@ def hessian(density: Density, point: np.ndarray) -> np.ndarray:
 
 @partial(compiled, n_static=2)
 def _prior_hessian(model: Model, layout: Layout, point: Array, table: Any) -> Array:
-    return jax.hessian(lambda at: model.log_terms(layout.unflatten(at), table)[0])(point)
+    times = jax.linearize(jax.grad(lambda at: model.log_terms(layout.unflatten(at), table)[0]), point)[1]
+    places = jax.numpy.arange(len(point))
+    return jax.lax.map(lambda k: times((places == k).astype(point.dtype)), places)

@@ -1,6 +1,7 @@
 """Labels, counts and models inside a netCDF file. Nothing in a file is ever run as code."""
 
 import json
+from datetime import date, datetime
 from typing import Any
 
 import pandas as pd
@@ -71,17 +72,34 @@ def counts_from(saved: Any, categories: pd.Index) -> Counts:
     return Counts(sparse.coo_array(cells, (len(rows), len(categories))), rows, categories, *metadata, weighted=True)
 
 
+def _tagged(value: Any) -> Any:
+    """What JSON has no type for."""
+    if isinstance(value, pd.Interval):
+        return {"interval": [_tagged(value.left), _tagged(value.right), value.closed]}
+    if isinstance(value, date):
+        return {"time" if isinstance(value, datetime) else "date": value.isoformat()}
+    return None if pd.api.types.is_scalar(value) and pd.isna(value) else value
+
+
+def _untagged(value: Any) -> Any:
+    match value:
+        case {"interval": parts}:
+            return pd.Interval(*map(_untagged, parts))
+        case {"time": text}:
+            return pd.Timestamp(text)
+        case {"date": text}:
+            return date.fromisoformat(text)
+    return value
+
+
 def _column(values: pd.Index | pd.Series) -> dict[str, Any]:
-    """JSON keeps numbers, text and their mixtures apart; the dtype restores dates and categories."""
-    return {
-        "dtype": str(values.dtype),
-        "values": [None if pd.isna(value) else value for value in values.tolist()],
-    }
+    """JSON keeps numbers, text and their mixtures apart; the dtype restores the rest."""
+    plain = values.dtype.kind in "iu" and not values.hasnans
+    return {"dtype": str(values.dtype), "values": values.tolist() if plain else list(map(_tagged, values.tolist()))}
 
 
 def _restored(column: dict[str, Any]) -> pd.Index:
-    values = pd.Index(column["values"], dtype=object)
-    return values if column["dtype"].startswith("interval") else values.astype(column["dtype"])
+    return pd.Index(pd.Series(list(map(_untagged, column["values"])), dtype=object)).astype(column["dtype"])
 
 
 def labels_as_json(labels: pd.Index) -> str:

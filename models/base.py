@@ -57,7 +57,7 @@ class Model(ABC):
     symmetries_known = True
     #: Directions in the parameters along which the likelihood never changes.
     n_redundant = 0
-    #: Whether `row_log_prob` is final, or `accurate_table` gives a better value.
+    #: Whether `row_log_prob` is final, or `replicated` gives a better value.
     exact = True
     #: Whether `exact_log_marginal` is there.
     has_exact_marginal = False
@@ -141,13 +141,12 @@ class Model(ABC):
         """For each row of the counts, its position in the prepared table."""
         return np.arange(len(counts))
 
-    def parts(self, table: Table) -> list[Table]:
-        """Tables of one shape that share out the rows in order. The last may end in rows of no weight."""
-        return [table]
+    def parts(self, counts: Counts, *, accurate: bool = False) -> list[Table]:
+        """Tables for the `padding`'s model that share out the rows in order. The last may end in rows of no weight.
 
-    def accurate_table(self, counts: Counts) -> Table:
-        """The table for `replicated`."""
-        return self.prepare(counts)
+        The `accurate` ones are for `replicated`.
+        """
+        return [self.prepare(counts)]
 
     def replicated(self, function: Callable[[Table], Any], table: Table) -> Any:
         """Stack `function` over independent, accurate rules for the rows' integrals; over one if they are exact."""

@@ -156,8 +156,10 @@ class Dirichlet(Family):
             yield rows.multiplicity[start : start + size], [of_component(pairs, *terms) for terms in at_pairs]
 
     def work(self, counts: Counts) -> float:
-        table = distinct_rows(counts).pairs
-        return 1.0 * len(table.row_pairs.forward[0]) + 8.0 * len(table.pair_count) + 10.0 * counts.shape[1]
+        parts = distinct_rows(counts).pair_parts
+        return sum(
+            len(part.row_pairs.forward[0]) + 8.0 * len(part.pair_count) + 10.0 * counts.shape[1] for part in parts
+        )
 
     def signature(self, params: Params) -> np.ndarray:
         log_u = params["log_concentration"]

@@ -108,7 +108,7 @@ class LatentFamily(Family):
         rules = (self._rule(size, working_rule, rng) for _ in count())
         return self._table(counts, rules, self._widest(counts)._n_nodes(counts))
 
-    def accurate_table(self, counts: Counts) -> NetworkTable:
+    def _accurate_table(self, counts: Counts) -> NetworkTable:
         if self.exact:
             return self.prepare(counts)
         rng, size = np.random.default_rng(0), self._widest(counts)._n_nodes(counts)
@@ -118,8 +118,11 @@ class LatentFamily(Family):
         sets = ([self._rule(size, random_rule, rng) for _ in range(_REPLICATES)] for _ in count())
         return self._table(counts, (jax.tree.map(lambda *parts: np.stack(parts), *own) for own in sets), 2 * size)
 
-    def parts(self, table: NetworkTable) -> list[Table]:
-        return table.parts()
+    def unpadded_parts(self, counts: Counts, accurate: bool) -> list[Table]:
+        return (self._accurate_table(counts) if accurate else self.prepare(counts)).parts()
+
+    def parts(self, counts: Counts, *, accurate: bool = False) -> list[Table]:
+        return list(map(self.padding(counts).table, self.unpadded_parts(counts, accurate)))
 
     def replicated(self, function: Callable[[Table], Any], table: NetworkTable) -> Any:
         if self.exact:
@@ -191,7 +194,7 @@ class LatentFamily(Family):
     def _quadratics(self, components: list[Params], counts: Counts) -> Iterator[tuple[Any, list[quadratic.Quadratic]]]:
         """A few blocks at a time: their multiplicities, and each component's match."""
         padding = self.padding(counts)
-        parts = padding.table(self.prepare(counts)).parts()
+        parts = self.parts(counts)
         numbers = len(parts[0].multiplicity) * counts.shape[1] * (self.n_latents + 1) * len(components)
         for start in range(0, len(parts), size := max(2**22 // numbers, 1)):
             group = parts[start : start + size]

@@ -112,11 +112,8 @@ class Mixture(RowModel):
     def prepare(self, counts: Counts) -> Table:
         return self.component.prepare(counts)
 
-    def parts(self, table: Table) -> list[Table]:
-        return self.component.parts(table)
-
-    def accurate_table(self, counts: Counts) -> Table:
-        return self.component.accurate_table(counts)
+    def parts(self, counts: Counts, *, accurate: bool = False) -> list[Table]:
+        return self.component.unpadded_parts(counts, accurate)
 
     def replicated(self, function: Callable[[Table], Any], table: Table) -> Any:
         return self.component.replicated(function, table)

@@ -77,6 +77,9 @@ class RowModel(Model):
     def prepare(self, counts: Counts) -> Table:
         return distinct_rows(counts).pairs
 
+    def parts(self, counts: Counts, *, accurate: bool = False) -> list[Table]:
+        return distinct_rows(counts).pair_parts
+
     def row_index(self, counts: Counts) -> np.ndarray:
         return distinct_rows(counts).inverse
 
@@ -117,6 +120,10 @@ class Family(RowModel):
     def stand_in(self) -> Family:
         """The family by which a mixture's search clusters the rows. It needs `improve`."""
         return self
+
+    def unpadded_parts(self, counts: Counts, accurate: bool) -> list[Table]:
+        """`parts`, for use as a component."""
+        return self.parts(counts, accurate=accurate)
 
     def starts_within(self, counts: Counts, weights: np.ndarray, rough: Params, rng: Any) -> Iterator[Params]:
         """Starting points for a cluster, given its weights on the distinct rows and its fit by the `stand_in`."""

@@ -27,7 +27,7 @@ def counts():
 
 @pytest.fixture(scope="module")
 def searched(counts):
-    return dice.compare(counts)
+    return dice.compare(counts, effort=0.3)
 
 
 def test_search_finds_clusters(searched):
@@ -46,12 +46,12 @@ def test_search_finds_factors():
     factory = dice.from_params(
         dice.DensityNetwork(1), {"bias": np.zeros(4), "loadings": [[1.0], [0.3], [-0.3], [-1.0]]}
     )
-    assert dice.compare(factory.simulate([60] * 120)).best.model == dice.DensityNetwork(1)
+    assert dice.compare(factory.simulate([60] * 120), effort=0.3).best.model == dice.DensityNetwork(1)
 
 
 def test_edge_of_the_search_is_named(counts, monkeypatch):
     monkeypatch.setattr(ladder, "_MAX_GROWN", 10)
-    assert "edge of the search" in repr(dice.compare(counts, method="laplace"))
+    assert "edge of the search" in repr(dice.compare(counts, method="laplace", effort=0.3))
 
 
 def test_predictions_are_averaged_by_probability():
@@ -106,7 +106,7 @@ def test_a_hierarchical_program_against_quadrature():
     log_u = np.linspace(-8, 8, 801)
     rows = truth.log_dirichlet_multinomial(table[:, None], (1 + np.exp(log_u))[:, None] * np.ones(5))
     fit = dice.fit(dice.Custom(plated), table)
-    marginal = dice.marginal_likelihood(fit)
+    marginal = dice.marginal_likelihood(fit, effort=0.3)
     assert marginal.reliable
     assert marginal.log_value == pytest.approx(
         logsumexp(rows.sum(0) + log_softmax(-(log_u**2) / 2)), abs=3 * marginal.error

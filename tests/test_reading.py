@@ -124,6 +124,7 @@ def test_standard_input(monkeypatch):
         CLEAN.replace(",c", ",total"),
         "a,b,c\n1,0,2\n3,4,0\n",
         "1 0 2\n3 4 0\n",
+        "site,No,Yes,Maybe\ns,1,0,2\nt,3,4,0\n",
         "year,a,b,c\n2001,1,0,2\n2002,3,4,0\n",
         "site,year,a,b,c\nx,2001,1,0,2\nx,2002,3,4,0\n",
         "sample,a,b,c,diet\ns,1,0,2,lean\nt,3,4,0,rich\n",
@@ -176,6 +177,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, content, m
         (CLEAN.replace(",4,0", ",4"), "line 3 has 3 cells"),
         (CLEAN + "y,1,1,1,9\n", "line 4 has 5 cells"),
         ("a,b,c\n1O,2,3\n4,5,6\n", "row '0', category 'a' is '1O'"),
+        ("id,a,b\nx,1,-\ny,2,-\nz,3,4\n", "row 'x', category 'b' is '-'"),
         ("a,b,c\n", "no lines below"),
         ("", "empty"),
         (gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
@@ -211,6 +213,9 @@ def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch):
         "0,1,1,0,1,0,0,1,1,1",
         "throw\n" + "\n".join("0110100111"),
         "0 1 1 0 1 0 0 1 1 1",
+        " ".join(["heads", "tails"][int(k)] for k in "0110100111"),
+        "\n".join(["no", "yes"][int(k)] for k in "0110100111"),
+        "\n".join(["negative", "positive"][int(k)] for k in "0110100111"),
         "# a coin\n01101001\n11\n",
     ],
 )
@@ -236,6 +241,7 @@ def test_sequences_with_labels_and_unknown_bases(tmp_path):
     "content",
     [
         "userId,movieId,rating,timestamp\n1,31,4,99\n2,31,5,99\n1,7,3,99\n",
+        ",user,rating,book\n0,1,4,31\n1,2,5,31\n2,1,3,7\n",
         "rating;title;movie;user\n4;x;31;1\n5;x;31;2\n3;y;7;1\n",
         "1\t31\t4\t881250949\n2\t31\t5\t881250949\n1\t7\t3\t881250949\n",
         "1::31::4::978300760\n2::31::5::978300760\n1::7::3::978300760\n",
@@ -253,3 +259,25 @@ def test_rates(tmp_path):
         "01001": {"events": 3, "trials": 1200},
         "01003": {"events": 0, "trials": 800},
     }
+
+
+def test_rates_beside_other_columns(tmp_path):
+    (tmp_path / "rates").write_text(
+        "state;county;deaths;population;rate;share\nX;a;3;12.345;0,24;1%\nX;b;5;48.200;0,10;2%\n"
+    )
+    assert dice.read_rates(tmp_path / "rates")["trials"].to_dict() == {"a": 12_345, "b": 48_200}
+
+
+@pytest.mark.parametrize(
+    ("reader", "content", "message"),
+    [
+        (dice.read_rates, "group,successes,failures\nA,3,7\nB,1,9\n", "events included"),
+        (dice.read_sequence, "coin\nheads\ntails\nheads\nheads\n", "header="),
+        (dice.read_ratings, "a,b,c\n0.5,1.5,2\n0.1,0.3,1\n", "--matrix"),
+        (dice.read_counts, "id,a,b,c\n" + "".join(f"s{k},{k % 3},2,{k % 3 + 2}\n" for k in range(6)), "totals="),
+    ],
+)
+def test_doubtful_records_are_refused(tmp_path, reader, content, message):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(dice.InputError, match=message):
+        reader(tmp_path / "file")

@@ -66,3 +66,13 @@ def test_a_failed_write_leaves_the_old_file_alone(failure, tmp_path, monkeypatch
     with pytest.raises(type(failure)):
         dice.rates([1], [5], (1, 1)).save(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["precious"]
+
+
+def test_unusual_labels_and_metadata_come_back(tmp_path):
+    days = pd.date_range("2020", periods=3)
+    metadata = pd.DataFrame(
+        {"paths": [["a", "b"], [], None], "day": days.date, "local": days.tz_localize("Europe/Oslo")}
+    )
+    counts = dice.Counts(np.eye(3), pd.interval_range(0, 3), None, metadata)
+    dice.fit(dice.Multinomial(), counts).save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(dice.load(tmp_path / "fit.nc").counts.row_metadata, counts.row_metadata)

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import dicefactory as dice
+from dicefactory.inference.fitting import search
 from dicefactory.inference.integrating import marginal
+from dicefactory.models.kernels import tables
 
 MODELS = [dice.Dirichlet(), dice.DirichletMixture(2), dice.DensityNetwork(1)]
 FACTORY = dice.from_params(
@@ -152,3 +154,13 @@ def test_extreme_sizes_against_mpmath(alpha, n_categories, total):
     score = dice.from_params(dice.Dirichlet(), {"concentration": u}).score(counts).item()
     # Terms of size F log F cancel, so a few roundings of that size remain.
     assert score == pytest.approx(float(exact), abs=1e-9 + 8 * np.finfo(float).eps * total * np.log(total))
+
+
+def test_a_table_in_many_parts_gives_the_same_fit(monkeypatch):
+    frame = FACTORY.simulate([60] * 3000).to_frame()
+    whole = dice.fit(MODELS[1], frame)
+    for module in (tables, search):
+        monkeypatch.setattr(module, "PART_ROWS", 1024)
+    split = dice.fit(MODELS[1], frame)
+    assert split.log_evidence == pytest.approx(whole.log_evidence, abs=0.1)
+    assert np.allclose(split.latents(frame), whole.latents(frame), atol=0.02)

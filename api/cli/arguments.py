@@ -42,26 +42,22 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def _header(group: Any) -> None:
+def _flat_file(group: Any) -> None:
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the first full line holds names")
-
-
-def _thousands(group: Any) -> None:
     group.add_argument("--thousands", choices=[",", ".", ""], metavar="MARK", help="between thousands: ',', '.' or ''")
+    group.add_argument("--sheet", help="the sheet of a workbook, or the label in a mothur file")
 
 
 def _table(own: ArgumentParser) -> None:
     own.add_argument("table", metavar="TABLE", nargs="+", help=_TABLE)
     add = (tables := own.add_argument_group("tables (needed only if the file is ambiguous)")).add_argument
     add("--transpose", action=BooleanOptionalAction, help="whether the file's lines are categories")
-    _header(tables)
+    _flat_file(tables)
     add("--metadata", nargs="*", metavar="COLUMN", help="numeric columns that are not counts; none, if all are")
     add("--totals", action=BooleanOptionalAction, help="whether a line or column that adds up the rest is a total")
     add("--blanks", choices=["zero"], help="read blank and NA cells as zeros")
     add("--repeats", choices=["sum", "keep"], help="add up repeated names, or keep such rows apart")
-    _thousands(tables)
     add("--weighted", action="store_true", help="vouch for fractional counts that look like proportions")
-    add("--sheet", help="the sheet of a workbook, or the label in a mothur file")
     add = own.add_argument_group("categories").add_argument
     add("--rank", help="first sum the categories to this rank of their taxonomy, such as genus")
     add("--min-rows", type=int, metavar="N", help="then drop those that occur in fewer rows than this")
@@ -107,8 +103,7 @@ def _rates(own: ArgumentParser) -> None:
     add("--threshold", type=float, help="give each group's probability of exceeding it (default: the mean rate)")
     add("--plug-in", action="store_true", help="treat the fitted prior as known in the intervals")
     add("--all", action="store_true", help="print every group, not only the highest and the lowest")
-    _header(own)
-    _thousands(own)
+    _flat_file(own)
 
 
 def _changes(own: ArgumentParser) -> None:
@@ -121,7 +116,7 @@ def _changes(own: ArgumentParser) -> None:
     add("--alpha", type=float, nargs="+", default=[1.0], help="each die's Dirichlet prior (default: 1, uniform)")
     add("--known", type=float, nargs="+", metavar="P", help="the known die's probabilities (default: fair)")
     add("--test", action="store_true", help="add the likelihood-ratio test, with a simulated null")
-    _header(own)
+    _flat_file(own)
 
 
 def _factorize(own: ArgumentParser) -> None:
@@ -135,4 +130,4 @@ def _factorize(own: ArgumentParser) -> None:
     add("--draws", type=int, default=300, help="for each chain (default: 300)")
     add("--predict", metavar="PAIRS", help="predict the (row, column) pairs in this table")
     add("--top", metavar="ROW", help="list this row's ten best unseen columns")
-    _header(own)
+    _flat_file(own)

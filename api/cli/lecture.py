@@ -9,7 +9,7 @@ from ..data import InputError, Ratings, Throws, as_ratings, as_throws, datasets,
 from ..data.errors import require_choice
 from ..data.files import write_atomically
 from ..data.ratings import matrix_ratings
-from ..data.readers.records import read_matrix, read_pairs
+from ..data.readers.ratings import read_matrix, read_pairs
 from ..inference.text import table_text
 from ..report import export
 from .tables import Outcome
@@ -22,11 +22,15 @@ def _write(arguments: Namespace, result: Any, frame: pd.DataFrame) -> None:
         result.save(arguments.output)
 
 
+def _reading(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("header", "thousands", "sheet")}
+
+
 def _read_rates(arguments: Namespace) -> pd.DataFrame:
     if (path := arguments.table[0]).startswith("example:"):
         require_choice("The example", path.removeprefix("example:"), ["north_carolina"])
         return datasets.north_carolina()[["deaths", "births"]]
-    return read_rates(path, arguments.events, arguments.trials, header=arguments.header, thousands=arguments.thousands)
+    return read_rates(path, arguments.events, arguments.trials, **_reading(arguments))
 
 
 def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
@@ -48,7 +52,7 @@ def _read_throws(arguments: Namespace) -> Throws:
         return as_throws(datasets.coal() > 0) if path.endswith("coal") else datasets.phage_lambda()
     faces = arguments.faces
     faces = list(map(int, faces)) if faces and all(map(str.isdecimal, faces)) else faces
-    return read_sequence(path, faces=faces, column=arguments.column, header=arguments.header)
+    return read_sequence(path, faces=faces, column=arguments.column, **_reading(arguments))
 
 
 def _changes(arguments: Namespace, throws: Throws) -> Outcome:
@@ -68,10 +72,10 @@ def _changes(arguments: Namespace, throws: Throws) -> Outcome:
 
 def _read_ratings(arguments: Namespace) -> Ratings:
     if not arguments.matrix:
-        return as_ratings(read_ratings(arguments.table, columns=arguments.columns, header=arguments.header))
+        return as_ratings(read_ratings(arguments.table, columns=arguments.columns, **_reading(arguments)))
     if arguments.table[1:]:
         raise InputError("A matrix is one file.")
-    return matrix_ratings(read_matrix(arguments.table[0], header=arguments.header))
+    return matrix_ratings(read_matrix(arguments.table[0], **_reading(arguments)))
 
 
 def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:

@@ -14,6 +14,7 @@ from ..errors import InputError
 from . import hints
 
 _SAMPLE_LINES = 100
+_UNCLEAR = "its first line may be names or values. Say which with header=True or False (--header, --no-header)."
 
 
 def split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFrame]:
@@ -147,6 +148,8 @@ def _table_start(records: list[list[str]], width: int) -> int:
 
 def _has_header(records: list[list[str]]) -> bool:
     first, below = records[0], records[1:]
+    if len(first) == 1 and first in below:
+        return False
     if first[0] and (hints.names_rows(first[0]) or hints.names_categories(first[0])):
         return True
 
@@ -159,8 +162,12 @@ def _has_header(records: list[list[str]]) -> bool:
     words = [place for place, cell in enumerate(first) if cell not in hints.MISSING and not hints.is_number(cell)]
     if (not below and words[1:]) or any(map(numeric, words)) or (not first[0] and not numeric(0)):
         return True
-    if len(first) == 1:  # a column of symbols: a title is longer than they are, and occurs once
-        return bool(words) and len(below) > 1 and first not in below and len(first[0]) > max(map(len, column(0)))
+    if len(first) == 1:  # a column of symbols, whose first occurs only once
+        if words and len(below) > 1 and len(first[0]) > max(map(len, column(0)), default=0):
+            return True
+        if words and hints.are_words(column(0)):
+            raise InputError(_UNCLEAR)
+        return False
     numbers = [cell for cell in first if hints.is_number(cell)]
     if hints.counts_up(numbers, 4) or (below and _extent(first) == _extent(below[0]) - 1 and not numeric(0)):
         return True  # a die's faces, or R's header
@@ -172,7 +179,7 @@ def _has_header(records: list[list[str]]) -> bool:
         or any(re.fullmatch(r"0\d+", cell) for cell in numbers[1:])
         or (len(below) >= 2 and len(own) >= 2 and own.min() > (1 if rising else 10) * values.max())
     ):
-        raise InputError("its first line may be names or values. Say which with header=True or False (--header).")
+        raise InputError(_UNCLEAR)
     return False
 
 

@@ -116,14 +116,12 @@ def _as_numbers(columns: list[pd.Series], thousands: str | None) -> list[pd.Seri
                 columns[place] = column.astype(np.int64)
                 continue
             cells = column.dropna().unique()
-            if all(map(_is_number_or_gap, cells)):
+            if all(map(_is_number_or_gap, cells)) and not any("%" in cell for cell in cells):
                 written[place] = [cell for cell in cells if cell not in hints.MISSING]
     # Names such as 1.100 in the first column say nothing about the counts.
     marked = [
         cell for place, cells in written.items() for cell in cells if re.search("[.,]", cell) and (place or "," in cell)
     ]
-    if percent := next((cell for cells in written.values() for cell in cells if "%" in cell), None):
-        raise InputError(f"{percent!r} is a percentage. The models need the counts.")
     grouping = (
         _grouping(marked, any(column.dtype.kind == "f" and (column % 1 > 0).any() for column in columns))
         if thousands is None and marked
@@ -155,8 +153,9 @@ def _grouping(cells: list[str], has_decimal_points: bool) -> str:
                 or (mark == "," and has_decimal_points)
             ):
                 return mark
-            if any(other in cell for cell in cells):
-                continue
+            # The other mark is a decimal one wherever it does not group by threes, and a file has only one such.
+            if any(other in cell and not re.search(rf"^[1-9]\d{{0,2}}\{other}\d{{3}}$", cell) for cell in cells):
+                return mark
             raise InputError(
                 f"{own[0]!r} may hold a thousands separator or a decimal mark. "
                 f"Say which with thousands={mark!r} or thousands='' (--thousands)."
@@ -168,4 +167,7 @@ def as_matrix(columns: list[pd.Series]) -> np.ndarray:
     """Columns side by side. It holds objects if any is text, so that the bad cell can be named."""
     if all(column.dtype.kind in "biuf" for column in columns):
         return np.stack([column.to_numpy(float) if column.hasnans else column.to_numpy() for column in columns], 1)
+    for column in (column for column in columns if column.dtype.kind == "O"):
+        if (percent := column.astype(str).str.endswith("%")).any():
+            raise InputError(f"{column[percent].iloc[0]!r} is a percentage. The models need the counts.")
     return np.stack([column.where(~column.isin(hints.MISSING)).to_numpy(object) for column in columns], 1)

@@ -10,7 +10,7 @@ import pandas as pd
 _SUFFIX = r"[ _.-]?(ids?|names?|number|num|no|index)?"
 _CATEGORY = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories|genes?|terms?"
 _ROW = (
-    r"|samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|patients?|person|index|pos|position"
+    r"samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|patients?|person|index|pos|position"
     r"|years?|time|date|day|week|month|group|stations?|quadrats?|replicates?|unnamed: 0|.+[ _.-]id"
 )
 #: Names that can only be those of categories, and names that merely sound like them.
@@ -37,7 +37,24 @@ def names_categories(title: str) -> bool:
 
 def names_rows(title: str) -> bool:
     """Whether a column with this title identifies rows, even if it holds numbers."""
-    return _is_word(title, _ROW)
+    return _is_word(title, _ROW) or re.fullmatch(r"#? ?(|ids?|names?|number|no\.)", title, re.IGNORECASE) is not None
+
+
+def titled(names: list[str] | None, pattern: str) -> int | None:
+    """The position of the one column whose title fits, if there is just one."""
+    found = [place for place, name in enumerate(names or ()) if re.fullmatch(pattern, name, re.IGNORECASE)]
+    return found[0] if len(found) == 1 else None
+
+
+def are_words(tokens: list[str]) -> bool:
+    """Whether a few tokens recur, as heads and tails do. Runs of throws hardly ever repeat."""
+    kinds = set(tokens)
+    return (
+        len(tokens) > 2
+        and len(kinds) <= max(len(tokens) / 4, 2)
+        and all(len(set(kind)) > 2 or len(kind) < 4 for kind in kinds)
+        and max(map(len, kinds)) < 20
+    )
 
 
 def is_taxonomy(title: str) -> bool:

@@ -76,7 +76,9 @@ def _from_mothur(grid: Grid, label: str | None) -> Grid:
 
 def _is_text(column: pd.Series) -> bool:
     """Whether a column is words, as opposed to counts with a bad cell among them."""
-    cells = [cell for cell in map(str, column.head(100).dropna()) if cell not in hints.MISSING]
+    cells = [
+        cell for cell in map(str, column.head(100).dropna()) if cell not in hints.MISSING and re.search(r"\w", cell)
+    ]
     return column.dtype.kind not in "biuf" and 2 * sum(map(hints.is_number, cells)) < len(cells)
 
 
@@ -251,7 +253,9 @@ def _without_totals(counts: Counts, axis: int, declared: bool | None) -> Counts:
         if (is_sum and (named or declared)) or (named and declared):
             kept = np.arange(size) != place
             return counts[:, kept] if axis else counts[kept]
-        if (is_sum and size > 3 and np.count_nonzero(line) > 2) or (named and np.all(2 * line >= sums)):
+        if (is_sum and size > 2 and np.count_nonzero(line) > (2 if size > 3 else 4)) or (
+            named and np.all(2 * line >= sums)
+        ):
             raise InputError(
                 f"{str(labels[place])!r} {'is the sum of the rest, so it ' * is_sum}may be a total. "
                 "Drop it with totals=True, or keep it with totals=False (--totals, --no-totals)."

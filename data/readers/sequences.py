@@ -17,7 +17,13 @@ from .layout import Options, counts_from
 
 
 def read_sequence(
-    path: PathLike, *, faces: Sequence[Any] | None = None, column: str | None = None, header: bool | None = None
+    path: PathLike,
+    *,
+    faces: Sequence[Any] | None = None,
+    column: str | None = None,
+    header: bool | None = None,
+    thousands: str | None = None,
+    sheet: str | None = None,
 ) -> Throws:
     """Read throws from a file.
 
@@ -32,8 +38,8 @@ def read_sequence(
         By default those that came up.
     column : str, optional
         The column of a table that holds the throws.
-    header : bool, optional
-        Whether a table's first line holds names.
+    header, thousands, sheet : optional
+        As in `read_counts`.
     """
     with reading(path := Path(path)):
         raw = read_bytes(path)
@@ -43,13 +49,15 @@ def read_sequence(
                 return _from_fasta(lines, faces)
             if len(lines) < 2 or (header is None and _is_wrapped(lines)):
                 return throws_of_text(re.sub("[;\t|]", ",", "\n".join(lines)), faces)
-        return as_throws(_from_grid(read_grid(path, raw, header=header), column), faces)
+        return as_throws(
+            _from_grid(read_grid(path, raw, header=header, thousands=thousands, sheet=sheet), column), faces
+        )
 
 
 def _is_wrapped(lines: list[str]) -> bool:
     """Whether the lines are one long run of throws, and not records."""
     body = lines[:-1][:100]
-    if any(re.search("[,;\t|]", line) for line in body):
+    if any(re.search("[,;\t|]", line) for line in body) or hints.are_words(body[1:]):
         return False
     if any(" " in line for line in body):
         if not all(len(set(map(len, line.split()))) == 1 for line in body) or len(body[0].split()) < 3:
@@ -71,8 +79,12 @@ def _from_grid(grid: Grid, column: str | None) -> Any:
     )
     if column is None and len(names) > 1 + labelled:
         metadata: list[Any] | None = [names[0] if grid.names else 0] if labelled else None
-        counts = counts_from(grid, Options(transpose=False, metadata=metadata))
-        return Counts(counts.matrix, grid.labels(0) if labelled else None, counts.categories, weighted=True)
+        try:
+            counts = counts_from(grid, Options(transpose=False, metadata=metadata))
+        except InputError as error:
+            raise InputError(f"{error} (read_counts has these options, and change_points takes its result.)") from None
+        steps = grid.labels(0) if labelled and len(counts) == len(first) else counts.rows
+        return Counts(counts.matrix, steps, counts.categories, weighted=True)
     values = grid.labels(len(names) - 1 if column is None else grid.position(column))
     return values.set_axis(
         pd.Index(grid.labels(0), name=names[0] or None) if labelled else pd.RangeIndex(1, len(values) + 1)

@@ -91,7 +91,7 @@ class Fit(Printable):
 
     @cached_property
     def _described(self) -> dict[str, np.ndarray]:
-        table = None if self.counts is None else self.model.prepare(self.counts)
+        table = None if self.counts is None else self.model.parts(self.counts)[0]
         return {name: _frozen(value) for name, value in _describe(self.model, self.sites, table).items()}
 
     @cached_property

@@ -42,7 +42,7 @@ class RowIntegrals:
         model.require_independent_rows(counts)
         self.model, self.index = model, model.row_index(counts)
         self.padding = model.padding(counts)
-        self.parts = model.parts(self.padding.table(model.accurate_table(counts)))
+        self.parts = model.parts(counts, accurate=True)
 
     def _each(self, method: str | None, params: Params) -> Any:
         wide, padded = self.padding.model, self.padding.params(params)

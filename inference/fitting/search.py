@@ -8,6 +8,7 @@ import numpy as np
 
 from ...data import InputError
 from ...models import Mixture, Params
+from ...models.kernels.tables import PART_ROWS, distinct_rows
 from ..density import Density
 from ..runtime import farmed_out
 from .climb import Optimum, climb
@@ -28,8 +29,12 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
     """Search from many starts. `smaller` is an optimum of a mixture with fewer components."""
     model, rng = density.model, np.random.default_rng(seed)
     if model.n_components > 1 and cast(Mixture, model).component.stand_in is cast(Mixture, model).component:
-        clusters = ClusterSearch(density, cast(Mixture, model), rng)
-        ends = farmed_out(lambda start: climb(density, start), clusters.run(effort, smaller))
+        clusters = ClusterSearch(searched := _searchable(density, rng), cast(Mixture, model), rng)
+        points = clusters.run(effort, smaller)
+        if searched is density:
+            ends = farmed_out(lambda start: climb(density, start), points)
+        else:
+            ends = farmed_out(lambda start: climb(density, climb(searched, start).point, tolerance=0.1), points[:1])
         values = np.array(clusters.values)
         n_runs, n_agreeing = len(values), int(np.sum(values > np.nanmax(values) - AGREEMENT))
     else:
@@ -50,13 +55,22 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
     return Search(optima, n_runs, n_agreeing or sum(_same_hill(density, ends[0], end) for end in ends))
 
 
+def _searchable(density: Density, rng: np.random.Generator) -> Density:
+    """EM holds every row's classes for several runs at once, so on a huge table it searches a sample."""
+    counts, rows = density.counts, distinct_rows(density.counts)
+    if len(rows.totals) <= PART_ROWS:
+        return density
+    chosen = rng.choice(np.argsort(rows.inverse, kind="stable"), PART_ROWS * 3 // 4, replace=False)
+    return Density(density.model, counts[chosen], "map" if density.prior_weight else "evidence")
+
+
 def _starts(density: Density, rng: np.random.Generator, effort: float) -> Iterator[Params]:
     """The model's own; for a mixture, those from the clusters that a cheaper family finds come first."""
     model, counts = density.model, density.counts
     if model.n_components > 1:
         mixture = cast(Mixture, model)
         rough = Density(Mixture(mixture.component.stand_in, model.n_components), counts)
-        for point in ClusterSearch(rough, cast(Mixture, rough.model), rng).run(effort / 4, None)[:2]:
+        for point in ClusterSearch(_searchable(rough, rng), cast(Mixture, rough.model), rng).run(effort / 4, None)[:2]:
             params = rough.layout.unflatten(point)
             yield mixture.start_within(counts, params, rough.class_probabilities(params), rng)
     yield from model.starts(counts, rng)

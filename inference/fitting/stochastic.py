@@ -24,7 +24,7 @@ def _single(array: jax.Array) -> np.ndarray:
 
 
 def is_large(density: Density) -> bool:
-    return len(density.parts) >= _LEAST_PARTS and density.work > _LEAST_WORK
+    return not density.model.exact and density.work > _LEAST_WORK and len(density.parts) >= _LEAST_PARTS
 
 
 def ascend(density: Density, point: np.ndarray, rng: np.random.Generator, effort: float = 1.0) -> Optimum:

@@ -13,6 +13,8 @@ from scipy.special import gammaln, xlogy
 from ...data import Counts
 from .sparse import SparseMatrix, padded
 
+PART_ROWS = 2**17
+
 
 class PairTable(NamedTuple):
     """Distinct rows, as sums over distinct (category, count) pairs.
@@ -63,7 +65,18 @@ class DistinctRows:
 
     @cached_property
     def pairs(self) -> PairTable:
-        cells = sparse.hstack([self.matrix, sparse.csr_array(self.totals[:, None])], format="csr")
+        return self._pairs(slice(None))
+
+    @cached_property
+    def pair_parts(self) -> list[PairTable]:
+        """The same, in shares small enough that working memory does not grow with the rows."""
+        if len(self.totals) <= PART_ROWS:
+            return [self.pairs]
+        return [self._pairs(slice(start, start + PART_ROWS)) for start in range(0, len(self.totals), PART_ROWS)]
+
+    def _pairs(self, rows: slice) -> PairTable:
+        matrix = self.matrix[rows]
+        cells = sparse.hstack([matrix, sparse.csr_array(self.totals[rows, None])], format="csr")
         values, value_of_cell = np.unique(cells.data, return_inverse=True)
         keys = cells.indices.astype(np.int64) * len(values) + value_of_cell
         keys, pair_of_cell = np.unique(keys, return_inverse=True)
@@ -73,10 +86,10 @@ class DistinctRows:
         row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(count)))
         one_hot = (np.ones(len(count)), category, np.arange(len(count) + 1))
         return PairTable(
-            self.multiplicity,
-            self.log_coefficient,
-            self.totals,
-            SparseMatrix.from_scipy(self.matrix),
+            self.multiplicity[rows],
+            self.log_coefficient[rows],
+            self.totals[rows],
+            SparseMatrix.from_scipy(matrix),
             SparseMatrix.from_scipy(row_pairs),
             SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(count), cells.shape[1]))),
             count,

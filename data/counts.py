@@ -273,12 +273,12 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
 
 
 def _compressed(values: np.ndarray) -> sparse.csr_array:
-    """Three times as fast as SciPy's own way, which goes through coordinates."""
-    places = np.flatnonzero(values != 0)
-    starts = np.searchsorted(places, np.arange(len(values) + 1) * values.shape[1])
-    columns = (places - np.repeat(np.arange(len(values)) * values.shape[1], np.diff(starts))).astype(np.int32)
-    starts = starts.astype(np.int32) if len(places) < 2**31 else starts
-    return sparse.csr_array((values.ravel()[places].astype(float), columns, starts), values.shape)
+    """Much faster than SciPy's own way, which goes through coordinates."""
+    places = np.flatnonzero(values != 0).astype(np.int32 if values.size < 2**31 else np.int64)
+    starts = np.searchsorted(places, np.arange(len(values) + 1, dtype=places.dtype) * values.shape[1]).astype(
+        places.dtype
+    )
+    return sparse.csr_array((values.ravel().take(places).astype(float), places % values.shape[1], starts), values.shape)
 
 
 def _is_positional(labels: pd.Index) -> bool:

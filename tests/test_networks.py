@@ -49,7 +49,9 @@ def two_lines():
 
 
 def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
-    assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(dice.DensityNetwork(1), 2)
+    assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(
+        dice.DensityNetwork(1), 2
+    )
 
 
 @pytest.mark.parametrize(

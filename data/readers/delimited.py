@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -69,16 +70,16 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
         body = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), body)
     n_columns = max(width, *(len(cells) for _, cells in sample))
     as_written = _label_columns([cells for _, cells in sample], names, width, body, separator)
-    frame = pd.read_csv(
-        io.BytesIO(body.encode()),
-        sep=r"\s+" if separator == " " else separator,
-        names=range(n_columns),
-        skipinitialspace=True,
-        dtype=dict.fromkeys(as_written, str),
-        keep_default_na=False,
-        na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
-        low_memory=False,
-    )
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):  # a bad cell is named later
+        frame = pd.read_csv(
+            io.BytesIO(body.encode()),
+            sep=r"\s+" if separator == " " else separator,
+            names=range(n_columns),
+            skipinitialspace=True,
+            dtype=dict.fromkeys(as_written, str),
+            keep_default_na=False,
+            na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
+        )
     if frame[width - 1].hasnans or n_columns > width:
         frame = frame.dropna(how="all").reset_index(drop=True)
         if frame[width - 1].hasnans or frame.iloc[:, width:].notna().any(axis=None):

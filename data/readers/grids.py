@@ -166,7 +166,13 @@ def _grouping(cells: list[str], has_decimal_points: bool) -> str:
 def as_matrix(columns: list[pd.Series]) -> np.ndarray:
     """Columns side by side. It holds objects if any is text, so that the bad cell can be named."""
     if all(column.dtype.kind in "biuf" for column in columns):
-        return np.stack([column.to_numpy(float) if column.hasnans else column.to_numpy() for column in columns], 1)
+        arrays = [column.to_numpy(float) if column.hasnans else column.to_numpy() for column in columns]
+        # Small whole numbers take an eighth of the room, and of the time.
+        small = (
+            own.astype(np.uint8) if own.dtype.kind == "i" and np.bitwise_or.reduce(own) >> 8 == 0 else own
+            for own in arrays
+        )
+        return np.ascontiguousarray(np.array(list(small)).T)
     for column in (column for column in columns if column.dtype.kind == "O"):
         if (percent := column.astype(str).str.endswith("%")).any():
             raise InputError(f"{column[percent].iloc[0]!r} is a percentage. The models need the counts.")

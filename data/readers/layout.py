@@ -217,7 +217,11 @@ def assembled(
     """The last steps for every format: repeated names, totals, and the check for proportions."""
     labels, metadata = [rows, categories], [row_metadata, category_metadata]
     for axis, kind in enumerate(("row", "category")):
-        if (own := labels[axis]) is None or own.is_unique or (options.repeats, axis) == ("keep", 0):
+        if (
+            (own := labels[axis]) is None
+            or len(own.array.unique()) == len(own)
+            or (options.repeats, axis) == ("keep", 0)
+        ):
             continue
         if options.repeats != "sum":
             keep = " To keep repeated rows apart, pass repeats='keep'." * (axis == 0)

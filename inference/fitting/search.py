@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...data import InputError
+from ...data import Counts, InputError
 from ...models import Mixture, Params
 from ...models.kernels.tables import PART_ROWS, distinct_rows
 from ..density import Density
@@ -17,6 +17,7 @@ from .stochastic import ascend, is_large
 
 #: Nanoseconds of work that restarts may take at unit effort, and the gradients in a typical climb.
 _BUDGET, _STEPS = 1e9, 150
+_MANY_PAIRS = 50_000
 
 
 class Search(NamedTuple):
@@ -34,7 +35,8 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         if searched is density:
             ends = farmed_out(lambda start: climb(density, start), points)
         else:
-            ends = farmed_out(lambda start: climb(density, climb(searched, start).point, tolerance=0.1), points[:1])
+            slack = 5e-6 * len(density.counts)  # every step is dear here
+            ends = farmed_out(lambda start: climb(density, climb(searched, start).point, tolerance=slack), points[:1])
         values = np.array(clusters.values)
         n_runs, n_agreeing = len(values), int(np.sum(values > np.nanmax(values) - AGREEMENT))
     else:
@@ -56,12 +58,20 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
 
 
 def _searchable(density: Density, rng: np.random.Generator) -> Density:
-    """EM holds every row's classes for several runs at once, so on a huge table it searches a sample."""
+    """A table on which the search is far cheaper and ends in the same place, if there is one."""
     counts, rows = density.counts, distinct_rows(density.counts)
-    if len(rows.totals) <= PART_ROWS:
-        return density
-    chosen = rng.choice(np.argsort(rows.inverse, kind="stable"), PART_ROWS * 3 // 4, replace=False)
-    return Density(density.model, counts[chosen], "map" if density.prior_weight else "evidence")
+    if len(rows.totals) > PART_ROWS:  # EM holds every row's classes, for several runs at once
+        counts = counts[rng.choice(np.argsort(rows.inverse, kind="stable"), PART_ROWS * 3 // 4, replace=False)]
+    if len(distinct_rows(counts).pair_parts[0].pair_count) > _MANY_PAIRS and np.any(counts.matrix.data % 1):
+        # Weighted counts are all different. Moved by up to 1%, they share a few hundred values.
+        rounded = counts.matrix.copy()
+        rounded.data = np.exp(np.round(50 * np.log(rounded.data)) / 50)
+        counts = Counts(rounded, weighted=True)
+    return (
+        density
+        if counts is density.counts
+        else Density(density.model, counts, "map" if density.prior_weight else "evidence")
+    )
 
 
 def _starts(density: Density, rng: np.random.Generator, effort: float) -> Iterator[Params]:

@@ -31,6 +31,7 @@ _NAMES = {"laplace": "Laplace", "variational": "a variational lower bound", "ann
 _BUDGET = 4e10
 #: A part that Laplace puts this many nats below the largest is not worth refining.
 _NEGLIGIBLE = 7.0
+_STRANDED = 5.0
 
 
 def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort: float = 1.0) -> MarginalLikelihood:
@@ -179,7 +180,10 @@ class Integrator:
         if not (model.symmetries_known or (self.fit(model).converged and peak.gaussian.definite)):
             return True  # a funnel's density has no top, so there is no peak to start from
         trusted = peak.separated and model.symmetries_known
-        return cost < max(effort, 1) * _BUDGET / (32 if trusted else 4)
+        if cost >= max(effort, 1) * _BUDGET / (32 if trusted else 4):
+            return False
+        # Chains from the prior can strand on a plateau, and a sharp peak is then the better start.
+        return not peak.separated or self._annealed_from_prior(model, effort)[0].mass.error < _STRANDED
 
     def _prior_route(self, model: Model) -> tuple[Density, float]:
         peak = self.peaks(model)[0]

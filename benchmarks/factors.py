@@ -109,7 +109,8 @@ def netflix():
         result.predict(table.row[:1000], table.column[:1000])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
-            f"{size:,}: {times[0] - start:.0f} CPU s to the first sweep; {np.median(np.diff(times)) / 2:.2f} CPU s a sweep; "
+            f"{size:,}: {times[0] - start:.0f} CPU s to the first sweep; "
+            f"{np.median(np.diff(times)) / 2:.2f} CPU s a sweep; "
             f"noise {result.noise:.3f}; peak {peak:.1f} GB, with the table",
             flush=True,
         )

@@ -281,3 +281,11 @@ def test_doubtful_records_are_refused(tmp_path, reader, content, message):
     (tmp_path / "file").write_text(content)
     with pytest.raises(dice.InputError, match=message):
         reader(tmp_path / "file")
+
+
+def test_a_bad_first_record_is_no_header_and_a_total_is_no_throw(tmp_path):
+    (tmp_path / "bad").write_text("year,won\n1990,#DIV/0!\n1991,0\n1992,1\n")
+    (tmp_path / "summed").write_text("year,won\n1990.0,1\n1991.0,0\n1992.0,1\nTotal,2\n")
+    bad, summed = (dice.read_sequence(tmp_path / name) for name in ("bad", "summed"))
+    assert "#DIV/0!" in bad.faces
+    assert bad.steps.tolist() == summed.steps.tolist() == [1990, 1991, 1992]

@@ -140,7 +140,8 @@ def _table_start(records: list[list[str]], width: int) -> int:
         elif spans(cells):
             # Above a header there are only titles, so a second full line of text means that this one is values.
             above = [own for own in records[:place] if _extent(own) >= width and not own[0].startswith("#")]
-            if not (above and (width > 3 or _extent(cells) < width or not all(cells[1:width]))):
+            unlike_names = _extent(cells) < width or not all(cells[1:width]) or any(map(hints.is_number, cells))
+            if not (above and (width > 3 or unlike_names)):
                 return place
         elif place and spans(records[place - 1]) and any(map(hints.is_number, cells)):
             continue  # a short line of values, to be reported as such

@@ -39,8 +39,17 @@ class Grid(NamedTuple):
         """A column as labels: whole numbers if it holds nothing else and none has a leading zero, else text."""
         column, written = self.columns[place], self.written[place]
         if column.dtype.kind in "if" and written.dtype.kind == "O":
-            return column if column.dtype.kind == "i" and not written.str.contains(r"^[0+].|\D\d").any() else written
+            return (
+                column.astype(int) if written.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0)?", na=False).all() else written
+            )
         return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
+
+    def without_total(self) -> "Grid":
+        """Without a last line that a spreadsheet added, where that cannot be a record."""
+        if len(self.first) < 2 or str(self.first.iloc[-1]).lower() not in hints.TOTAL_NAMES - {"all"}:
+            return self
+        first = _as_numbers([self.first[:-1]], "")
+        return Grid(self.names, first + [own[:-1] for own in self.columns[1:]], [own[:-1] for own in self.written])
 
     def to_frame(self) -> pd.DataFrame:
         frame = pd.concat([self.labels(0), *self.columns[1:]], axis=1, ignore_index=True)

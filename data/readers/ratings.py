@@ -71,7 +71,7 @@ def _ratings(path: Path, columns: list[str], header: bool | None, **options: Any
         else:
             # MovieLens's u.data has no header, and its first line may well be its largest.
             bare = re.match(rb"(\d+\t){3}\d{9,}", raw) and header is None
-            grid = read_grid(path, raw, header=False if bare else header, **options)
+            grid = read_grid(path, raw, header=False if bare else header, **options).without_total()
         names = grid.names or ["0", "1", "2", "timestamp", "4", "5"][: len(grid.columns)]
         places = [grid.position(name) for name in columns] or rating_columns(names) or []
         if len(places) != 3:

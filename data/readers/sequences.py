@@ -50,7 +50,8 @@ def read_sequence(
             if len(lines) < 2 or (header is None and _is_wrapped(lines)):
                 return throws_of_text(re.sub("[;\t|]", ",", "\n".join(lines)), faces)
         return as_throws(
-            _from_grid(read_grid(path, raw, header=header, thousands=thousands, sheet=sheet), column), faces
+            _from_grid(read_grid(path, raw, header=header, thousands=thousands, sheet=sheet).without_total(), column),
+            faces,
         )
 
 

@@ -274,11 +274,11 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
 
 def _compressed(values: np.ndarray) -> sparse.csr_array:
     """Much faster than SciPy's own way, which goes through coordinates."""
-    places = np.flatnonzero(values != 0).astype(np.int32 if values.size < 2**31 else np.int64)
+    places: np.ndarray = np.flatnonzero(values != 0).astype(np.int32 if values.size < 2**31 else np.int64)
     starts = np.searchsorted(places, np.arange(len(values) + 1, dtype=places.dtype) * values.shape[1]).astype(
         places.dtype
     )
-    return sparse.csr_array((values.ravel().take(places).astype(float), places % values.shape[1], starts), values.shape)
+    return sparse.csr_array((values.ravel()[places].astype(float), places % values.shape[1], starts), values.shape)
 
 
 def _is_positional(labels: pd.Index) -> bool:

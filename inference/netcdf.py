@@ -4,6 +4,7 @@ import json
 from datetime import date, datetime
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
@@ -74,6 +75,8 @@ def counts_from(saved: Any, categories: pd.Index) -> Counts:
 
 def _tagged(value: Any) -> Any:
     """What JSON has no type for."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, pd.Interval):
         return {"interval": [_tagged(value.left), _tagged(value.right), value.closed]}
     if isinstance(value, date):

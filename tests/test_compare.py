@@ -106,7 +106,7 @@ def test_a_hierarchical_program_against_quadrature():
     log_u = np.linspace(-8, 8, 801)
     rows = truth.log_dirichlet_multinomial(table[:, None], (1 + np.exp(log_u))[:, None] * np.ones(5))
     fit = dice.fit(dice.Custom(plated), table)
-    marginal = dice.marginal_likelihood(fit, effort=0.3)
+    marginal = dice.marginal_likelihood(fit)
     assert marginal.reliable
     assert marginal.log_value == pytest.approx(
         logsumexp(rows.sum(0) + log_softmax(-(log_u**2) / 2)), abs=3 * marginal.error

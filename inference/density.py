@@ -80,14 +80,15 @@ class Padded:
         self.kept = narrow.flatten(kept).astype(int)
 
     def __call__(self, point: np.ndarray) -> np.ndarray:
-        return (np.concatenate([[0.0], point])[self._source] + self._shift).astype(point.dtype)
+        """It takes any leading axes."""
+        return (np.insert(point, 0, 0, axis=-1)[..., self._source] + self._shift).astype(point.dtype)
 
 
 class Density:
     """The log joint of `model` and `counts`; or the log evidence alone, for `objective="evidence"`."""
 
     def __init__(self, model: Model, counts: Counts, objective: str = "map") -> None:
-        self.model, self.counts = model, counts
+        self.model, self.counts, self.objective = model, counts, objective
         self.prior_weight = np.float64(objective == "map")
         self.layout = Layout(tuple(model.shapes(counts).items()))
         require_at_most(f"parameters in {model.name}", self.layout.size, MAX_MODEL_PARAMETERS)

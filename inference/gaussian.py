@@ -1,23 +1,19 @@
 """The Gaussian that matches a density's curvature at an optimum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 from scipy import linalg
 
-from ..models import Model, Params
-from ..models.kernels.compiling import compiled
-from .density import Density, Layout
+from ..models import Params
+from . import batches
+from .density import Density
 from .runtime import in_parallel
 
 #: Nanoseconds of differencing beyond which a model's approximate Hessian is preferred.
 _DIFFERENCING_BUDGET = 2e9
 _STEP = 1e-5
-_PAD_PRIOR_UP_TO = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +47,12 @@ def log_normal(z: np.ndarray) -> np.ndarray:
     return -0.5 * (np.sum(z**2, -1) + z.shape[-1] * np.log(2 * np.pi))
 
 
-def gaussian_at(density: Density, point: np.ndarray) -> Gaussian:
+def gaussian_at(density: Density, point: np.ndarray, curved_like: np.ndarray | None = None) -> Gaussian:
+    """It has the curvature at `point`, or the mean curvature of the points `curved_like`."""
     if not len(point):
         return Gaussian(point, np.eye(0), np.eye(0), 0.0, {}, True)
-    precision = -hessian(density, point)
+    points = point[None] if curved_like is None else curved_like
+    precision = sum(hessian(density, each) for each in points) / -len(points)
     orbit = density.orbit(point)
     basis = linalg.qr(orbit)[0][:, orbit.shape[1] :] if orbit.size else None
     if basis is not None:
@@ -77,31 +75,25 @@ def gaussian_at(density: Density, point: np.ndarray) -> Gaussian:
 def hessian(density: Density, point: np.ndarray) -> np.ndarray:
     """The full Hessian. Differencing the compiled gradient needs no new compilation and little memory."""
     density.require_hessian()
-    size = len(point)
-    model, padded = density.model, density.padded
-    if 2 * size * density.work > (_DIFFERENCING_BUDGET / 100 if model.exact else _DIFFERENCING_BUDGET):
+    model = density.model
+    if 2 * len(point) * density.work > (_DIFFERENCING_BUDGET / 100 if model.exact else _DIFFERENCING_BUDGET):
         likelihood = model.likelihood_hessian(density.layout.unflatten(point), density.counts)
         if likelihood is not None:
-            if padded.layout.size > _PAD_PRIOR_UP_TO:
-                prior = _prior_hessian(model, density.layout, point, density.table)
-            else:
-                prior = _prior_hessian(padded.model, padded.layout, padded(point), density.parts[0])
-                prior = prior[np.ix_(padded.kept, padded.kept)]
-            return likelihood + prior if density.prior_weight else likelihood
-
-    matrix = np.empty((size, size))
-
-    def fill(rows: np.ndarray) -> None:
-        for row in rows:
-            step = _STEP * (np.arange(size) == row)
-            matrix[row] = (density(point + step)[1] - density(point - step)[1]) / (4 * _STEP)
-
-    in_parallel(fill, np.array_split(np.arange(size), 8))
-    return matrix + matrix.T
+            if density.prior_weight:
+                likelihood += _differenced(lambda points: batches.log_prior(density, points)[1], point)
+            return likelihood
+    return _differenced(lambda points: np.array([density(each)[1] for each in points]), point, 1)
 
 
-@partial(compiled, n_static=2)
-def _prior_hessian(model: Model, layout: Layout, point: Array, table: Any) -> Array:
-    times = jax.linearize(jax.grad(lambda at: model.log_terms(layout.unflatten(at), table)[0]), point)[1]
-    places = jax.numpy.arange(len(point))
-    return jax.lax.map(lambda k: times((places == k).astype(point.dtype)), places)
+def _differenced(gradients: Callable[[np.ndarray], np.ndarray], point: np.ndarray, width: int = 32) -> np.ndarray:
+    """Central differences of `gradients`, which takes `width` points at a time."""
+    size = len(point)
+    matrix = np.empty((size + width, size))
+
+    def fill(starts: np.ndarray) -> None:
+        for start in starts:
+            steps = _STEP * np.eye(width, size, start)
+            matrix[start : start + width] = (gradients(point + steps) - gradients(point - steps)) / (4 * _STEP)
+
+    in_parallel(fill, np.array_split(np.arange(0, size, width), 8))
+    return matrix[:size] + matrix[:size].T

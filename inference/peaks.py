@@ -40,12 +40,6 @@ class Peak:
         return self.density.model.unimodal or (plenty and self.aligned_share > 0.95)
 
     @cached_property
-    def _log_relabellings(self) -> float:
-        """Without a continuous symmetry, every point has the same number of copies."""
-        points = np.tile(self.gaussian.mean, (_N_DRAWS, 1))
-        return float(batches.log_copies(self.density, points, self.gaussian.reference)[0][0])
-
-    @cached_property
     def carrier(self) -> Density:
         """The density on which chains near the peak move most cheaply."""
         return self.density.explicit(self.gaussian.mean) or self.density
@@ -59,8 +53,8 @@ class Peak:
             values, gradients = batches.log_joint(self.density, points)
         else:
             values, gradients = batches.log_joint(self.carrier, np.hstack([points, noise]))
-        if self.gaussian.size == len(self.gaussian.mean):
-            return values + self._log_relabellings, gradients
+        if self.gaussian.size == len(self.gaussian.mean):  # with no continuous symmetry, the copies are a constant
+            return values + _log_copies(self.density, points, self.gaussian), gradients
         copies = batches.log_copies(self.density, points, self.gaussian.reference)
         return values + copies[0], gradients + np.pad(copies[1], [(0, 0), (0, gradients.shape[1] - points.shape[1])])
 
@@ -98,10 +92,14 @@ def _peak(density: Density, gaussian: Gaussian, log_height: float) -> Peak:
         half = np.random.default_rng(0).normal(size=(_N_DRAWS // 2, gaussian.size))
         draws = gaussian.place(np.vstack([half, -half]))
         aligned = np.isclose(_aligned(density, draws, gaussian), draws, atol=1e-6).all(1)
-        volumes = batches.log_copies(density, draws, gaussian.reference)[0]
+        volumes = _log_copies(density, draws, gaussian)
         share = float(aligned.mean())
         log_copies = logsumexp(volumes[aligned] if share else volumes.min()) - np.log(_N_DRAWS)
     return Peak(density, gaussian, float(log_height + gaussian.log_volume + log_copies), share)
+
+
+def _log_copies(density: Density, points: np.ndarray, gaussian: Gaussian) -> np.ndarray:
+    return np.broadcast_to(density.model.log_copies(density.layout.unflatten(points), gaussian.reference), len(points))
 
 
 def _aligned(density: Density, points: np.ndarray, gaussian: Gaussian) -> np.ndarray:

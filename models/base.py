@@ -218,9 +218,12 @@ class Model(ABC):
         """Directions along which a continuous symmetry moves `reference`. Sites left out do not move."""
         return []
 
-    def log_copies(self, params: Params, reference: Params) -> Array:
-        """The log number, or volume, of the copies that a point aligned to `reference` stands for."""
-        return jnp.zeros(())
+    def log_copies(self, params: Params, reference: Params) -> Any:
+        """The log number, or volume, of the copies that a point aligned to `reference` stands for.
+
+        It takes NumPy or JAX arrays, with any leading axes. A constant may come back as a plain number.
+        """
+        return 0.0
 
     def with_components(self, n_components: int) -> Model:
         """The same mixture with another number of components."""

@@ -226,9 +226,9 @@ class Mixture(RowModel):
             for direction in self.component.orbit(part_of(reference, c))
         ]
 
-    def log_copies(self, params: Params, reference: Params) -> Array:
-        own = jax.vmap(self.component.log_copies)(stack_of(params), stack_of(reference))
-        return math.lgamma(self.n_components + 1) + own.sum()
+    def log_copies(self, params: Params, reference: Params) -> Any:
+        own = self.component.log_copies(stack_of(params), stack_of(reference))
+        return math.lgamma(self.n_components + 1) + (own.sum(-1) if np.ndim(own) else self.n_components * own)
 
     def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
         return {

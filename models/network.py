@@ -221,10 +221,8 @@ class DensityNetwork(LatentFamily):
     def orbit(self, reference: Params) -> list[Params]:
         return [{"loadings": step} for step in rotations.tangents(reference["loadings"])] if self._follows_modes else []
 
-    def log_copies(self, params: Params, reference: Params) -> Array:
-        if not self._follows_modes:
-            return jnp.zeros(())
-        return rotations.log_orbit_volume(params["loadings"], reference["loadings"])
+    def log_copies(self, params: Params, reference: Params) -> Any:
+        return rotations.log_orbit_volume(params["loadings"], reference["loadings"]) if self._follows_modes else 0.0
 
     def signature(self, params: Params) -> np.ndarray:
         root_mean = np.sqrt(softmax(params["bias"], axis=-1))

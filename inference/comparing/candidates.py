@@ -51,18 +51,18 @@ def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
 
 
 def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float) -> None:
-    """The first sizes do not depend on the other families, so each family takes those at its own pace."""
-
-    def start(ladder: Ladder) -> None:
-        while (size := ladder.next_size(-np.inf)) and max(ladder.values, default=0) < 4:
-            ladder.values[size] = value(ladder.make(size))
+    """A family takes its first sizes at its own pace, since they do not depend on the other families."""
 
     def step(ladder: Ladder) -> bool:
-        if size := ladder.next_size(leader):
+        n_tried, starting = len(ladder.values), max(ladder.values, default=0) < 4
+        while size := ladder.next_size(-np.inf if starting else leader):
             ladder.values[size] = value(ladder.make(size))
-        return bool(size)
+            if not starting or size >= 4:
+                break
+        return len(ladder.values) > n_tried
 
-    in_parallel(start, ladders)
+    # Two families go first, so that the leader's larger sizes can run beside the third.
+    in_parallel(step, ladders[:2])
     while True:
         leader = max(leader, *(max(ladder.values.values(), default=leader) for ladder in ladders))
         if not any(in_parallel(step, ladders)):

@@ -13,8 +13,8 @@ type Marginals = dict[str, MarginalLikelihood]
 
 #: A model this many nats behind has a probability under 1%.
 _OUT_OF_CONTENTION = 5.0
-#: Chains that leave this error disagree by over five nats.
-_LOST = 5.0
+#: An estimate with the first error may be short by any amount; no round can mend one with the second.
+_LOST, _HOPELESS = 3.0, 80.0
 #: Efforts of the successive rounds; a round is run only while the lead is in doubt.
 _ROUNDS = (1 / 16, 1 / 4, 1.0)
 
@@ -49,6 +49,9 @@ def weigh(
     def score(name: str) -> float:
         return marginals[name].log_value + log_prior[name]
 
+    def cutoff() -> float:
+        return max(map(score, models)) - _OUT_OF_CONTENTION
+
     def optimistic(name: str) -> float:
         model = models[name]
         if not model.symmetries_known:  # only annealing can find such a model's modes
@@ -71,18 +74,27 @@ def weigh(
 
     waiting = sorted(models, key=score, reverse=True)
     waiting = [name for name in waiting if name not in exact and integrator.can_anneal(models[name], effort)]
-    while batch := [name for name in waiting if optimistic(name) > max(map(score, models)) - _OUT_OF_CONTENTION][:2]:
+    while contenders := [name for name in waiting if optimistic(name) > cutoff()]:
+        # Those that need their allowance go two at a time, since each result may rule out the rest.
+        batch = contenders[: max(sum(score(name) > cutoff() for name in contenders), 2)]
         anneal(batch, _ROUNDS[0])
         annealed, waiting = annealed + batch, [name for name in waiting if name not in batch]
     for share in _ROUNDS[1:]:
-        # More work can only raise the leader, so it goes to the rivals that could pass the leader as it stands.
-        doubtful = [name for name in in_doubt(marginals, log_prior) if name in annealed]
-        doubtful = [name for name in doubtful if score(name) + _margin(marginals[name]) > score(doubtful[0])]
-        # Models that are truly level cannot be separated, and a lost estimate mends only in step with the effort.
-        doubtful = [name for name in doubtful if 0.1 < marginals[name].error < _LOST / _ROUNDS[0]][:3]
+        doubtful = _worth_refining(marginals, log_prior, annealed)
         if doubtful and (share == 1 or all(marginals[name].error < 2 for name in doubtful)):
             anneal(doubtful, share * min(1.2 / len(doubtful), 1) if share == 1 else share)
     return marginals
+
+
+def _worth_refining(marginals: Marginals, log_prior: Mapping[str, float], annealed: list[str]) -> list[str]:
+    """Up to three of the models in doubt, the best first."""
+    scores = {
+        name: marginals[name].log_value + log_prior[name] for name in in_doubt(marginals, log_prior) if name in annealed
+    }
+    # More work can only raise the leader, so it goes to the rivals that could pass the leader as it stands.
+    rivals = [name for name, score in scores.items() if score + _margin(marginals[name]) > max(scores.values())]
+    # Models that are truly level cannot be separated, and a lost estimate mends only in step with the effort.
+    return [name for name in rivals if 0.1 < marginals[name].error < _HOPELESS][:3]
 
 
 def is_lost(marginal: MarginalLikelihood) -> bool:

@@ -1,7 +1,6 @@
 """The search for a mixture's optima: annealed EM from fresh starts, and moves that merge and split."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -20,7 +19,10 @@ AGREEMENT = 0.5
 
 
 class ClusterSearch:
-    """Rounds of independent EM runs. Each round's moves start from the best of the rounds before."""
+    """Rounds of independent EM runs. Each round's moves start from the best of the rounds before.
+
+    The density's table must be in one part.
+    """
 
     def __init__(self, density: Density, model: Mixture, rng: np.random.Generator) -> None:
         self.density, self.component, self.size, self.rng = density, model.component, model.n_components, rng
@@ -32,11 +34,6 @@ class ClusterSearch:
         self.saturated = distinct_rows(density.counts).saturated
         self.leaders: list[Clustering] = []
         self.values: list[float] = []
-
-    @property
-    def table(self) -> Any:
-        """All the rows in one piece."""
-        return self.density.parts[0] if len(self.density.parts) == 1 else self.density.table
 
     def run(self, effort: float, smaller: Params | None) -> list[np.ndarray]:
         """Return the best distinct end points. `smaller` is an optimum with fewer components to grow from."""
@@ -86,7 +83,7 @@ class ClusterSearch:
         schedule = Schedule(used, self._tiny(padded), float(power), cooling_steps, self.tolerance)
         stack = {name: value[np.arange(self.slots) % self.size] for name, value in stack.items()}
         state = Clustering(stack, padded, padded, np.float64(-np.inf))
-        return run_em(self.component, state, schedule, self.table, self.density.prior_weight)
+        return run_em(self.component, state, schedule, self.density.parts[0], self.density.prior_weight)
 
     def _tiny(self, shares: np.ndarray) -> np.ndarray:
         """The components that hold a row or two. Annealing would dissolve them, however good they are."""

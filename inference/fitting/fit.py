@@ -75,8 +75,9 @@ def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Param
         else:
             scores = integrals.scores(sites)
             value, error = scores.total, scores.error
-        objective = "map" if density.prior_weight else "evidence"
-        return Fit(model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts)
+        return Fit(
+            model, counts.categories, sites, density.objective, value, error, optimum.converged, seed, counts=counts
+        )
 
     best, *others = map(result, search.optima[:6])
     return replace(best, others=tuple(others), n_runs=search.n_runs, n_agreeing=search.n_agreeing)

@@ -16,7 +16,7 @@ from .clusters import AGREEMENT, ClusterSearch
 from .stochastic import ascend, is_large
 
 #: Nanoseconds of work that restarts may take at unit effort, and the gradients in a typical climb.
-_BUDGET, _STEPS = 1e9, 150
+_BUDGET, _STEPS = 2.5e9, 75
 _MANY_PAIRS = 50_000
 
 
@@ -44,7 +44,7 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         if is_large(density):
             ends = farmed_out(lambda start: ascend(density, start, rng, effort), [next(starts)])
         else:
-            # Clusters and curves have many optima; a flat manifold seldom has a second that matters.
+            # Clusters and curves have many optima. A flat manifold has a few, which differ in their weakest latent.
             least = 1 if model.symmetries_known and model.n_components == 1 else 4
             allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), least, max(12 * effort, 2)))
             ends = farmed_out(lambda start: climb(density, start), islice(starts, 1 if model.unimodal else allowed))
@@ -67,11 +67,7 @@ def _searchable(density: Density, rng: np.random.Generator) -> Density:
         rounded = counts.matrix.copy()
         rounded.data = np.exp(np.round(50 * np.log(rounded.data)) / 50)
         counts = Counts(rounded, weighted=True)
-    return (
-        density
-        if counts is density.counts
-        else Density(density.model, counts, "map" if density.prior_weight else "evidence")
-    )
+    return density if counts is density.counts else Density(density.model, counts, density.objective)
 
 
 def _starts(density: Density, rng: np.random.Generator, effort: float) -> Iterator[Params]:

@@ -104,12 +104,13 @@ def _upper_variance(log_weights: np.ndarray) -> float:
 def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
     stages: list[Stage] = []
     state = path.evaluate(path.draw(rng))
-    stage = Stage(0.0, 0.0, 1.0, 0.6)
+    stage, spread = Stage(0.0, 0.0, 1.0, 0.6), 0.0
     while stage.beta < 1:
         finite = state.log_ratio[np.isfinite(state.log_ratio)]
         if not len(finite):
             return [*stages, stage._replace(beta=1.0)]
-        spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 1e-9)
+        # Near a Gaussian base the spread changes slowly, so a sudden fall is only the luck of a few chains.
+        spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 0.7 * spread * path.whitened, 1e-9)
         least = (1 - stage.beta) / (max_steps - len(stages)) if len(stages) > max_steps / 2 else 0
         beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
         shares = softmax((beta - stage.beta) * state.log_ratio)

@@ -19,6 +19,7 @@ from ..fitting.result import Fit
 from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
 from ..runtime import Once, report
+from ..variational import typical_gaussian
 from . import estimators, routes
 from .checkpoints import Checkpoints
 from .estimators import Mass
@@ -166,7 +167,7 @@ class Integrator:
         def anneal() -> Mass:
             report(f"Annealing {model.name}")
             own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
-            start, rng = self._once(peak, lambda: routes.starting_gaussian(peak)), self._rng(model, effort, rank)
+            start, rng = self._once(peak, lambda: typical_gaussian(peak)), self._rng(model, effort, rank)
             return estimators.annealed_from_peak(peak, start, peaks, rng, *_allowed(peak, own_effort))
 
         return self.checkpoints.mass(model, [effort, rank, self.fit(model).sites], anneal)

@@ -6,7 +6,6 @@ from .. import batches
 from ..density import Density
 from ..gaussian import Gaussian
 from ..peaks import Peak
-from ..variational import approximate
 from .annealing import Path, State
 
 #: Nanoseconds that Python adds to each batch, and NumPy to each number in it.
@@ -25,7 +24,7 @@ def from_prior(density: Density) -> Path:
     """This visits every optimum and every copy in its true proportion, and needs to know none of them."""
 
     def evaluate(points: np.ndarray) -> State:
-        prior, joint = batches.log_prior(density, points), batches.log_joint(density, points)
+        prior, joint = batches.log_prior_and_joint(density, points)
         with np.errstate(invalid="ignore"):
             return State(points, *prior, _finite(joint[0] - prior[0]), joint[1] - prior[1])
 
@@ -35,21 +34,6 @@ def from_prior(density: Density) -> Path:
         False,
         _work(density),
     )
-
-
-def starting_gaussian(peak: Peak) -> Gaussian:
-    """Laplace's Gaussian or, if the peak's mass lies far from its top, one moved there by variational steps."""
-    rng, width = np.random.default_rng(0), batches.n_chains(peak.carrier)
-
-    def log_ratios(gaussian: Gaussian) -> np.ndarray:
-        draws = gaussian.place(rng.normal(size=(-(-16 // width), width, gaussian.size)))
-        return np.concatenate([peak.noisy_target(batch, rng)[0] - gaussian.log_prob(batch) for batch in draws])
-
-    before = log_ratios(peak.gaussian)
-    if np.isfinite(before).all() and before.std() < 2.5:
-        return peak.gaussian
-    moved = approximate(peak, rng, rough=True).gaussian
-    return moved if np.median(log_ratios(moved)) > np.median(before) else peak.gaussian
 
 
 def from_peak(peak: Peak, gaussian: Gaussian) -> Path:

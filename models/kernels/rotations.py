@@ -7,7 +7,6 @@ definite. So an integral over all W is an integral over that flat slice, weighte
 import math
 from itertools import combinations
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -38,9 +37,14 @@ def tangents(reference: np.ndarray) -> list[np.ndarray]:
 
 
 def log_orbit_volume(loadings: Array, reference: Array) -> Array:
-    """Vol O(H) × Π_{g<h} (s_g + s_h) / √(r_g + r_h), with s the eigenvalues of RᵀW and r those of RᵀR."""
-    size = loadings.shape[1]
+    """Vol O(H) × Π_{g<h} (s_g + s_h) / √(r_g + r_h), with s the eigenvalues of RᵀW and r those of RᵀR.
+
+    It takes NumPy or JAX arrays, with any leading axes.
+    """
+    xp, size = loadings.__array_namespace__(), loadings.shape[-1]
     group = sum(math.log(2) + k / 2 * math.log(math.pi) - math.lgamma(k / 2) for k in range(1, size + 1))
     first, second = np.triu_indices(size, 1)
-    s, r = jnp.linalg.eigvalsh(reference.T @ loadings), jnp.linalg.eigvalsh(reference.T @ reference)
-    return group + jnp.sum(jnp.log(jnp.abs(s[first] + s[second])) - 0.5 * jnp.log(r[first] + r[second]))
+    overlap = reference.mT @ loadings
+    s, r = xp.linalg.eigvalsh((overlap + overlap.mT) / 2), xp.linalg.eigvalsh(reference.mT @ reference)
+    pairs = xp.log(abs(s[..., first] + s[..., second])) - 0.5 * xp.log(r[..., first] + r[..., second])
+    return group + pairs.sum(-1)

@@ -93,7 +93,7 @@ class Counts:
     @cached_property
     def totals(self) -> np.ndarray:
         """Each row's total count."""
-        totals = self.matrix.sum(axis=1)
+        totals = self.matrix @ np.ones(self.shape[1])
         totals.flags.writeable = False
         return totals
 
@@ -253,10 +253,12 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
     if values.dtype.kind not in "biuf":
         cells = pd.Series(values.astype(str).ravel())
         numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float).reshape(values.shape)
-    matrix = (
-        sparse.csr_array(numbers, dtype=np.float64, copy=True) if sparse.issparse(numbers) else _compressed(numbers)
-    )
-    matrix.sum_duplicates()
+    if sparse.issparse(numbers):
+        matrix = sparse.csr_array(numbers, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        matrix = _compressed(numbers)
     bad = np.flatnonzero(~((matrix.data >= 0) & (matrix.data <= MAX_COUNT)))
     if len(bad):
         row, column = np.searchsorted(matrix.indptr, bad[0], side="right") - 1, matrix.indices[bad[0]]
@@ -266,7 +268,6 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
             f"The cell at row {str(rows[row])!r}, category {str(categories[column])!r} is {problem}; "
             f"counts must be numbers from 0 to {MAX_COUNT:g}."
         )
-    matrix.eliminate_zeros()
     for part in (matrix.data, matrix.indices, matrix.indptr):
         part.flags.writeable = False
     return matrix
@@ -274,11 +275,13 @@ def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse
 
 def _compressed(values: np.ndarray) -> sparse.csr_array:
     """Much faster than SciPy's own way, which goes through coordinates."""
-    places: np.ndarray = np.flatnonzero(values != 0).astype(np.int32 if values.size < 2**31 else np.int64)
-    starts = np.searchsorted(places, np.arange(len(values) + 1, dtype=places.dtype) * values.shape[1]).astype(
-        places.dtype
-    )
-    return sparse.csr_array((values.ravel()[places].astype(float), places % values.shape[1], starts), values.shape)
+    filled, index = values != 0, np.int32 if values.size < 2**31 else np.int64
+    starts = np.zeros(len(values) + 1, index)
+    np.cumsum(np.einsum("ij->i", filled, dtype=index), out=starts[1:])
+    places = np.flatnonzero(filled)
+    columns: np.ndarray = places.astype(index)
+    columns -= columns // values.shape[1] * values.shape[1]  # twice as fast as %
+    return sparse.csr_array((values.ravel().take(places).astype(float), columns, starts), values.shape)
 
 
 def _is_positional(labels: pd.Index) -> bool:

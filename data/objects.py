@@ -31,8 +31,9 @@ def unpacked(table: Any) -> Unpacked:
     if library == "xarray":
         return _from_xarray(table)
     if library == "polars":  # it has no index, so its names and metadata are columns, as in a file
+        from .readers.assembly import Options
         from .readers.grids import grid_of
-        from .readers.layout import Options, counts_from
+        from .readers.layout import counts_from
 
         counts = counts_from(grid_of(from_polars(table)), Options(weighted=True))
         return Unpacked(counts.matrix, counts.rows, counts.categories, counts.row_metadata, counts.category_metadata)

@@ -289,3 +289,17 @@ def test_a_bad_first_record_is_no_header_and_a_total_is_no_throw(tmp_path):
     bad, summed = (dice.read_sequence(tmp_path / name) for name in ("bad", "summed"))
     assert "#DIV/0!" in bad.faces
     assert bad.steps.tolist() == summed.steps.tolist() == [1990, 1991, 1992]
+
+
+@pytest.mark.parametrize("fault", [None, "long", "short", "word"])
+def test_a_table_parsed_in_pieces_accounts_for_every_line(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr("dicefactory.data.readers.delimited._PIECE", 7)  # so that every line starts a piece
+    values = np.random.default_rng(0).integers(0, 50, (130, 3))
+    lines = ["sample,a,b,c", *(f"s{k},{a},{b},{c}" for k, (a, b, c) in enumerate(values))]
+    lines[120] = {None: lines[120], "long": lines[120] + ",4", "short": "s119,1,2", "word": "s119,1,oops,2"}[fault]
+    (path := tmp_path / "long.csv").write_text("\n".join(lines))
+    if fault is None:
+        assert np.array_equal(dice.read_counts(path).to_frame(), values)
+    else:
+        with pytest.raises(dice.InputError, match="oops" if fault == "word" else "line 121"):
+            dice.read_counts(path)

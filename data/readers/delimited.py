@@ -2,10 +2,12 @@
 
 import csv
 import io
+import os
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -15,6 +17,7 @@ from ..errors import InputError
 from . import hints
 
 _SAMPLE_LINES = 100
+_PIECE = 2**22
 _UNCLEAR = "its first line may be names or values. Say which with header=True or False (--header, --no-header)."
 
 
@@ -65,40 +68,65 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
         raise InputError("it has a header but no lines below it.")
 
     first_line, width = sample[0][0], max(width, len(names or ()))
-    body = text[sum(map(len, islice(_lines(text), first_line - 1))) :]
-    if "#" in body:  # a comment has fewer cells than a line whose name starts with #
-        body = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), body)
+    top = sum(map(len, islice(_lines(text), first_line - 1)))
+    if text.find("#", top) >= 0:  # a comment has fewer cells than a line whose name starts with #
+        text = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), text[top:])
+        top = 0
     n_columns = max(width, *(len(cells) for _, cells in sample))
-    as_written = _label_columns([cells for _, cells in sample], names, width, body, separator)
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):  # a bad cell is named later
-        frame = pd.read_csv(
-            io.BytesIO(body.encode()),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(n_columns),
-            skipinitialspace=True,
-            dtype=dict.fromkeys(as_written, str),
-            keep_default_na=False,
-            na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
-        )
+    as_written = _label_columns([cells for _, cells in sample], names, width)
+    if width <= 8 and re.compile(rf'{re.escape(separator)}"?0\d').search(text, top):
+        as_written |= set(range(width))
+    try:
+        frame = _parsed(text, top, separator, n_columns, as_written)
+    except pd.errors.ParserError:
+        _refuse_ragged(text[top:], separator, width, first_line)
+        raise
     if frame[width - 1].hasnans or n_columns > width:
         frame = frame.dropna(how="all").reset_index(drop=True)
         if frame[width - 1].hasnans or frame.iloc[:, width:].notna().any(axis=None):
-            _refuse_ragged(body, separator, width, first_line)
-    if separator not in ", " and any(frame.dtypes == np.float64) and _only_grouped_points(body, separator):
+            _refuse_ragged(text[top:], separator, width, first_line)
+    if (
+        separator not in ", "
+        and any(frame.dtypes == np.float64)
+        and _only_grouped_points(body := text[top:], separator)
+    ):
         frame = pd.read_csv(io.StringIO(body), sep=separator, names=range(n_columns), dtype=str).dropna(how="all")
     return names, frame.iloc[:, :width]
 
 
-def _label_columns(
-    records: list[list[str]], names: list[str] | None, width: int, body: str, separator: str
-) -> set[int]:
+def _parsed(text: str, top: int, separator: str, n_columns: int, as_written: set[int]) -> pd.DataFrame:
+    """The lines from position `top` on. A long table is parsed in pieces, on all cores."""
+    first_line = text[top : text.find("\n", top) + 1]
+    quoted = text.find('"', top) >= 0  # a line end may then lie inside a cell
+    cuts = [text.find("\n", near) + 1 for near in range(top + _PIECE, 0 if quoted else len(text), _PIECE)]
+    edges = [top, *sorted({*cuts, len(text)} - {0})]
+
+    def parse(start: int, stop: int) -> pd.DataFrame:
+        # Every piece starts with the first line, since pandas would take a longer one for having an index.
+        piece = first_line * (start > top) + text[start:stop]
+        frame = pd.read_csv(
+            io.BytesIO(piece.encode()),
+            sep=r"\s+" if separator == " " else separator,
+            names=range(n_columns),
+            skipinitialspace=" " in piece,
+            dtype=dict.fromkeys(as_written, str),
+            keep_default_na=False,
+            na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
+        )
+        return frame[1:] if start > top else frame
+
+    cores = os.cpu_count()
+    # A bad cell is named later.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning), ThreadPoolExecutor(cores) as pool:
+        return pd.concat(pool.map(parse, edges, edges[1:]), ignore_index=True)
+
+
+def _label_columns(records: list[list[str]], names: list[str] | None, width: int) -> set[int]:
     """Those in which NA may be a name, or a leading zero may matter."""
     places = {0} | ({1} if names and names[1:2] == ["Group"] else set())
     for place in range(1, min(width, 8)):
         cells = [own[place] for own in records if len(own) > place and own[place] not in hints.MISSING]
         places |= {place} if 2 * sum(map(hints.is_number, cells)) < len(cells) else set()
-    if width <= 8 and re.search(rf'{re.escape(separator)}"?0\d', body):
-        places |= set(range(width))
     return places
 
 

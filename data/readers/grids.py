@@ -177,11 +177,11 @@ def as_matrix(columns: list[pd.Series]) -> np.ndarray:
     if all(column.dtype.kind in "biuf" for column in columns):
         arrays = [column.to_numpy(float) if column.hasnans else column.to_numpy() for column in columns]
         # Small whole numbers take an eighth of the room, and of the time.
-        small = (
+        small = [
             own.astype(np.uint8) if own.dtype.kind == "i" and np.bitwise_or.reduce(own) >> 8 == 0 else own
             for own in arrays
-        )
-        return np.ascontiguousarray(np.array(list(small)).T)
+        ]
+        return np.ascontiguousarray(np.array(small).T)
     for column in (column for column in columns if column.dtype.kind == "O"):
         if (percent := column.astype(str).str.endswith("%")).any():
             raise InputError(f"{column[percent].iloc[0]!r} is a percentage. The models need the counts.")

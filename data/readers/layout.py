@@ -2,32 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..counts import RANKS, Counts
+from ..counts import Counts
 from ..errors import InputError, first_names
 from . import hints
+from .assembly import Options, assembled, with_ranks
 from .grids import Grid, as_matrix
 
 _COUNT_TITLES = r"counts?|n|freq(uency)?|abundance|reads|values?|number"
-
-
-@dataclass(frozen=True)
-class Options:
-    """The answers that `read_counts` takes."""
-
-    transpose: bool | None = None
-    metadata: Sequence[str | int] | None = None
-    totals: bool | None = None
-    blanks: str | None = None
-    repeats: str | None = None
-    weighted: bool = False
-    sheet: str | None = None
 
 
 def counts_from(grid: Grid, options: Options) -> Counts:
@@ -76,10 +64,11 @@ def _from_mothur(grid: Grid, label: str | None) -> Grid:
 
 def _is_text(column: pd.Series) -> bool:
     """Whether a column is words, as opposed to counts with a bad cell among them."""
-    cells = [
-        cell for cell in map(str, column.head(100).dropna()) if cell not in hints.MISSING and re.search(r"\w", cell)
-    ]
-    return column.dtype.kind not in "biuf" and 2 * sum(map(hints.is_number, cells)) < len(cells)
+    if column.dtype.kind in "biuf":
+        return False
+    first = map(str, column.head(100).dropna())
+    cells = [cell for cell in first if cell not in hints.MISSING and re.search(r"\w", cell)]
+    return 2 * sum(map(hints.is_number, cells)) < len(cells)
 
 
 def _described_columns(grid: Grid, named: Sequence[str | int] | None) -> list[int]:
@@ -186,82 +175,3 @@ def _is_transposed(corner: str | None, lines: Any, columns: Any, metadata: pd.Da
             "False (--transpose, --no-transpose)."
         )
     return False
-
-
-def with_ranks(metadata: pd.DataFrame) -> pd.DataFrame:
-    """Split a lineage such as ``k__Bacteria; p__Firmicutes`` into a column for each rank."""
-    metadata = metadata.rename(columns=lambda title: title.lower() if title.lower() in RANKS else title)
-    if (title := next(filter(hints.is_taxonomy, metadata), None)) is None:
-        return metadata
-
-    def ranks(lineage: object) -> dict[str, str]:
-        # A prefix gives the rank, and a number in brackets is mothur's confidence.
-        parts = (
-            re.fullmatch(r"(?s)(?:([dkpcofgs])__|D_\d+__)?(.*?)(?:\(\d+\))?", part.strip())
-            for part in str(lineage).split(";")
-        )
-        by_initial = {rank[0]: rank for rank in RANKS} | {"d": "kingdom"}
-        return {
-            by_initial.get(part[1], rank): part[2]
-            for rank, part in zip(RANKS, parts, strict=False)
-            if part and part[2].strip("_")
-        }
-
-    split = pd.DataFrame([ranks(lineage) if pd.notna(lineage) else {} for lineage in metadata[title]], metadata.index)
-    return metadata.join(split[[rank for rank in RANKS if rank in split and rank not in metadata]])
-
-
-def assembled(
-    values: Any, rows: Any, categories: Any, row_metadata: Any, category_metadata: Any, options: Options
-) -> Counts:
-    """The last steps for every format: repeated names, totals, and the check for proportions."""
-    labels, metadata = [rows, categories], [row_metadata, category_metadata]
-    for axis, kind in enumerate(("row", "category")):
-        if (
-            (own := labels[axis]) is None
-            or len(own.array.unique()) == len(own)
-            or (options.repeats, axis) == ("keep", 0)
-        ):
-            continue
-        if options.repeats != "sum":
-            keep = " To keep repeated rows apart, pass repeats='keep'." * (axis == 0)
-            raise InputError(
-                f"{kind} names repeat: {first_names(own[own.duplicated()].unique())}. "
-                f"To add them up, pass repeats='sum' (--repeats).{keep}"
-            )
-        codes, labels[axis] = pd.factorize(own)
-        members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-        matrix = Counts(values, weighted=True).matrix
-        values = matrix @ members.T if axis else members @ matrix
-        metadata[axis] = None if metadata[axis] is None else metadata[axis][~own.duplicated()]
-    counts = Counts(values, *labels, *metadata, weighted=True)
-    if options.totals is not False:
-        counts = _without_totals(_without_totals(counts, 0, options.totals), 1, options.totals)
-    if not options.weighted:
-        counts.require_counts()
-    return counts
-
-
-def _without_totals(counts: Counts, axis: int, declared: bool | None) -> Counts:
-    """Drop a row or category that is the sum of the rest, if its name or the user says that it is a total."""
-    labels, size = (counts.rows, counts.categories)[axis], counts.shape[axis]
-    sums = counts.matrix.sum(axis)
-    own_sums = counts.matrix.sum(1 - axis)
-    for place in sorted({0, size - 1, int(own_sums.argmax())}, reverse=True):
-        name = str(labels[place]).lower()
-        named = name in hints.TOTAL_NAMES
-        if size < 2 or not (named or np.isclose(2 * own_sums[place], own_sums.sum(), rtol=1e-4)):
-            continue
-        line = (counts.matrix[:, [place]] if axis else counts.matrix[[place]]).toarray().ravel()
-        is_sum = np.allclose(2 * line, sums, rtol=1e-4)
-        if (is_sum and (named or declared)) or (named and declared):
-            kept = np.arange(size) != place
-            return counts[:, kept] if axis else counts[kept]
-        if (is_sum and size > 2 and np.count_nonzero(line) > (2 if size > 3 else 4)) or (
-            named and np.all(2 * line >= sums)
-        ):
-            raise InputError(
-                f"{str(labels[place])!r} {'is the sum of the rest, so it ' * is_sum}may be a total. "
-                "Drop it with totals=True, or keep it with totals=False (--totals, --no-totals)."
-            )
-    return counts

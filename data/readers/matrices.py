@@ -12,7 +12,7 @@ from ..errors import optional, require_at_most
 from ..files import as_text, reading
 from ..limits import MAX_CATEGORIES, MAX_ROWS
 from . import hints
-from .layout import Options, assembled, with_ranks
+from .assembly import Options, assembled, with_ranks
 
 
 def read_biom(path: Path, raw: bytes, options: Options) -> Counts:

@@ -12,8 +12,9 @@ from ..errors import InputError, first_names
 from ..files import PathLike, as_text, read_bytes, reading
 from ..throws import Throws, as_throws, throws_of_text
 from . import hints
+from .assembly import Options
 from .grids import Grid, is_binary, read_grid
-from .layout import Options, counts_from
+from .layout import counts_from
 
 
 def read_sequence(

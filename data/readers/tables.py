@@ -8,8 +8,9 @@ from ..counts import Counts
 from ..errors import InputError, require_choice
 from ..files import PathLike, as_text, plain_name, read_bytes, reading
 from .alignments import SUFFIXES, read_alignments
+from .assembly import Options
 from .grids import read_grid
-from .layout import Options, counts_from
+from .layout import counts_from
 
 
 def read_counts(

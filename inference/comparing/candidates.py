@@ -81,11 +81,11 @@ def _vary_latents(mixed: Ladder, value: Callable[[Model], float]) -> None:
     best: Mixture = mixed.make(mixed.best_size)  # type: ignore[assignment]
     first = best.component.n_latents  # type: ignore[attr-defined]
     for stride in (max(first // 3, 1), -max(first // 3, 1)):
-        size = first + stride
-        while 0 < size < mixed.counts.shape[1]:
-            model = Mixture(replace(best.component, n_latents=size), best.n_components)  # type: ignore[type-var]
-            if not mixed.affords(model) or value(model) < value(best):
+        size = first
+        while 0 < size + stride < mixed.counts.shape[1]:
+            model = Mixture(replace(best.component, n_latents=size + stride), best.n_components)  # type: ignore[type-var]
+            if not mixed.affords(model) or (gain := value(model) - value(best)) < 0:
                 break
-            best, size = model, size + stride
-        if size != first + stride:
+            size, stride, best = size + stride, stride * (1 + mixed.is_steep(best, model, gain)), model
+        if size != first:
             return

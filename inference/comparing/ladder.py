@@ -62,7 +62,8 @@ class Ladder:
         below = max((size for size in self.values if size < best), default=best)
         hidden = (self.values[best] - self.values[below]) / 2
         worthwhile = leader - self.values[best] < hidden + 10 and not (self.cut_short and behind > 0)
-        return self._gap_beside(best) if worthwhile else None
+        # Large sizes are dear, and at the edge of the search the best most likely lies beyond.
+        return self._gap_beside(best) if worthwhile and not (best == largest >= 16 and self.cut_short) else None
 
     def _allowance(self, size: int) -> float:
         return self.make(size).laplace_allowance(self.counts)
@@ -78,13 +79,15 @@ class Ladder:
         largest = max(self.values)
         return self.values[largest] - self.values[max(size for size in self.values if 2 * size <= largest)]
 
+    def is_steep(self, smaller: Model, larger: Model, gain: float) -> bool:
+        """Whether a step gained so much that the best size must be far off."""
+        return gain > 8 * abs(self._n_parameters(larger) - self._n_parameters(smaller))
+
     def _climbing_steeply(self) -> bool:
-        """Whether the last step gained so much that the best size must be far off."""
         if len(self.values) < 2:
             return False
         before, last = sorted(self.values)[-2:]
-        added = self._n_parameters(self.make(last)) - self._n_parameters(self.make(before))
-        return self.values[last] - self.values[before] > 8 * added
+        return self.is_steep(self.make(before), self.make(last), self.values[last] - self.values[before])
 
     def _gap_beside(self, best: int) -> int | None:
         below = max((size for size in self.values if size < best), default=best)

@@ -1,6 +1,7 @@
 """Find a density's distinct optima, best first."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -44,10 +45,7 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         if is_large(density):
             ends = farmed_out(lambda start: ascend(density, start, rng, effort), [next(starts)])
         else:
-            # Clusters and curves have many optima. A flat manifold has a few, which differ in their weakest latent.
-            least = 1 if model.symmetries_known and model.n_components == 1 else 4
-            allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), least, max(12 * effort, 2)))
-            ends = farmed_out(lambda start: climb(density, start), islice(starts, 1 if model.unimodal else allowed))
+            ends = _restarted(density, starts, effort)
         n_runs, n_agreeing = len(ends), 0
 
     ends = sorted((end for end in ends if np.isfinite(end.value)), key=lambda end: -end.value)
@@ -55,6 +53,19 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         raise InputError(f"{model.name} gives these counts no finite probability from any starting point.")
     optima = distinct(density, ends)
     return Search(optima, n_runs, n_agreeing or sum(_same_hill(density, ends[0], end) for end in ends))
+
+
+def _restarted(density: Density, starts: Iterator[np.ndarray], effort: float) -> list[Optimum]:
+    """Climb from as many starts as the budget allows."""
+    model, ascent = density.model, partial(climb, density)
+    # Clusters and curves have many optima. A flat manifold has a few, which differ in their weakest latent.
+    flat = model.symmetries_known and model.n_components == 1
+    allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), 1 if flat else 4, max(12 * effort, 2)))
+    starts = islice(starts, 1 if model.unimodal else allowed)
+    ends = farmed_out(ascent, islice(starts, max(int(4 * effort), 4) if flat else None))
+    if all(_same_hill(density, ends[0], end) for end in ends):
+        return ends
+    return ends + farmed_out(ascent, starts)
 
 
 def _searchable(density: Density, rng: np.random.Generator) -> Density:

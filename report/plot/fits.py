@@ -13,6 +13,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import PathPatch
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
+from scipy.optimize import isotonic_regression
 
 from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_choice
@@ -196,22 +197,25 @@ def biplot(
     loadings = loadings - frequency @ loadings
     shown = np.argsort(-np.linalg.norm(loadings, axis=1) * np.sqrt(frequency))[:top]
     tips = loadings[shown] * 0.9 * np.abs(x).max() / max(np.abs(loadings[shown]).max(), 1e-12)
-    for name, tip in zip(fit.categories[shown], tips, strict=True):
-        ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "black", "linewidth": 0.7})
-        ax.text(
-            1.03 * tip[0],
-            1.03 * tip[1],
-            text(name, 20),
-            fontsize="small",
-            ha="left" if tip[0] > 0 else "right",
-            va="bottom" if tip[1] > 0 else "top",
-        )
     ax.update_datalim(1.3 * tips)
     ax.autoscale_view()
+    _arrows(ax, tips, fit.categories[shown])
     if by is not None:
         ax.legend(frameon=False, fontsize="small")
     ax.set(xlabel=f"latent {latents[0]}", ylabel=f"latent {latents[1]}")
     return ax
+
+
+def _arrows(ax: Axes, tips: np.ndarray, names: pd.Index) -> None:
+    """Named arrows from the origin. Names on the same side are pushed apart, and keep a line to their tips."""
+    places, gap = 1.05 * tips, np.ptp(ax.get_ylim()) * 13 / (ax.bbox.height * 72 / ax.figure.dpi)
+    for side in (np.flatnonzero(tips[:, 0] > 0), np.flatnonzero(tips[:, 0] <= 0)):
+        order, steps = side[np.argsort(tips[side, 1])], gap * np.arange(len(side))
+        places[order, 1] = isotonic_regression(places[order, 1] - steps).x + steps if len(side) else []
+    for name, tip, place in zip(names, tips, places, strict=True):
+        ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "black", "linewidth": 0.7})
+        ax.plot(*zip(tip, place, strict=True), color="black", linewidth=0.4, linestyle=":")
+        ax.text(*place, text(name, 20), fontsize="small", ha="left" if tip[0] > 0 else "right", va="center")
 
 
 def predictive_check(

@@ -130,6 +130,15 @@ class Density:
         packed = np.sum(in_parallel(evaluate, parts) if worth_threads else list(map(evaluate, parts)), 0)
         return float(packed[-1]), packed[padded.kept]
 
+    def compile_objective(self) -> None:
+        padded = self.padded
+        point = np.zeros(padded.layout.size)
+        _evaluate.prepare(padded.model, padded.layout, point, self.parts[0], self.prior_weight, padded.n_used)
+
+    def compile_preconditioner(self) -> None:
+        params = self.padded.layout.unflatten(np.zeros(self.padded.layout.size))
+        _step_scales.prepare(self.padded.model, params, self._padded_table, self.prior_weight)
+
     def require_hessian(self) -> None:
         what = f"parameters for the full Hessian of {self.model.name}"
         require_at_most(what, self.layout.size, MAX_HESSIAN, "Drop rare categories or use a smaller model.")

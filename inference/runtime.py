@@ -62,6 +62,15 @@ def farmed_out[T, R](task: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 @contextmanager
+def in_background(task: Callable[[], None]) -> Iterator[None]:
+    """Run `task` beside the block."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(task)
+        yield
+    future.result()
+
+
+@contextmanager
 def using(executor: Any) -> Iterator[None]:
     """Send long tasks to a Dask client, to an executor that can carry closures, or with None to this process."""
     token = _executor.set(executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor)

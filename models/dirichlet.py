@@ -150,7 +150,8 @@ class Dirichlet(Family):
             slopes = (pairs @ (by_category * first[:, None])).toarray()
             return Derivatives(pairs @ value, slopes[:, :-1] + slopes[:, -1:] * mean, hessian)
 
-        row_pairs, size = table.row_pairs.to_scipy(), max(2**22 // (n_categories * len(components)), 512)
+        row_pairs = table.row_pairs.to_scipy()[: len(rows.multiplicity)]
+        size = max(2**22 // (n_categories * len(components)), 512)
         for start in range(0, len(rows.multiplicity), size):
             pairs = row_pairs[start : start + size]
             yield rows.multiplicity[start : start + size], [of_component(pairs, *terms) for terms in at_pairs]

@@ -4,6 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
+import dicefactory as dice
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilation(tmp_path_factory):
@@ -25,3 +27,15 @@ def float64():
     """For tests that run a program themselves. All others check that the package needs no such setting."""
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(scope="session")
+def two_clusters():
+    """A factory whose two clusters stand well apart."""
+    params = {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
+    return dice.from_params(dice.DirichletMixture(2), params)
+
+
+@pytest.fixture(scope="session")
+def clustered(two_clusters):
+    return two_clusters.simulate([60] * 120)

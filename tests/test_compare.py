@@ -15,19 +15,11 @@ from dicefactory.inference.comparing import ladder
 from dicefactory.inference.comparing.checks import assign_folds, row_labels
 
 SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
-CLUSTERS = dice.from_params(
-    dice.DirichletMixture(2), {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
-)
 
 
 @pytest.fixture(scope="module")
-def counts():
-    return CLUSTERS.simulate([60] * 120)
-
-
-@pytest.fixture(scope="module")
-def searched(counts):
-    return dice.compare(counts, effort=0.3)
+def searched(clustered):
+    return dice.compare(clustered, effort=0.3)
 
 
 def test_search_finds_clusters(searched):
@@ -49,9 +41,9 @@ def test_search_finds_factors():
     assert dice.compare(factory.simulate([60] * 120), effort=0.3).best.model == dice.DensityNetwork(1)
 
 
-def test_edge_of_the_search_is_named(counts, monkeypatch):
+def test_edge_of_the_search_is_named(clustered, monkeypatch):
     monkeypatch.setattr(ladder, "_MAX_GROWN", 10)
-    assert "edge of the search" in repr(dice.compare(counts, method="laplace", effort=0.3))
+    assert "edge of the search" in repr(dice.compare(clustered, method="laplace", effort=0.3))
 
 
 def test_predictions_are_averaged_by_probability():
@@ -125,12 +117,12 @@ def test_loo_passes_over_empty_rows():
     assert np.isfinite(dice.compare([[3, 1], [0, 0], [1, 4], [2, 2]], SIMPLE, loo="svi").to_frame()["loo"]).all()
 
 
-def test_second_opinions(counts):
+def test_second_opinions(clustered):
     groups = np.arange(120) // 10
-    result = dice.compare(counts, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
-    frame, fold = result.to_frame(), assign_folds(counts, SIMPLE[0], 3, groups, 0)
+    result = dice.compare(clustered, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
+    frame, fold = result.to_frame(), assign_folds(clustered, SIMPLE[0], 3, groups, 0)
     assert all(len(set(fold[groups == group])) == 1 for group in range(12))
-    by_hand = sum(dice.fit(dice.Dirichlet(), counts[fold != k]).score(counts[fold == k]).sum() for k in range(3))
+    by_hand = sum(dice.fit(dice.Dirichlet(), clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
     assert frame.loc["Dirichlet", "held_out"] == pytest.approx(by_hand)
     assert frame.loc["Dirichlet", "loo"] == pytest.approx(by_hand, abs=4)
     # With a well-determined optimum, doubling the widths costs about log 2 for each of the four parameters.
@@ -139,13 +131,13 @@ def test_second_opinions(counts):
     assert all(words in repr(result) for words in ("Held-out scores agree", "LOO scores agree", "survives"))
 
 
-def test_groups_that_differ_and_groups_that_do_not(counts):
-    classes = CLUSTERS.latents(counts).idxmax(axis=1).map({0: "first", 1: "second"})
-    differ = dice.compare(counts, SIMPLE, by=classes)
+def test_groups_that_differ_and_groups_that_do_not(two_clusters, clustered):
+    classes = two_clusters.latents(clustered).idxmax(axis=1).map({0: "first", 1: "second"})
+    differ = dice.compare(clustered, SIMPLE, by=classes)
     assert differ.verdict.startswith("The groups differ")
     assert differ.classify([[30, 10, 2, 2], [2, 2, 10, 20]]).idxmax(axis=1).tolist() == ["first", "second"]
     assert differ.best["first"].model == dice.Dirichlet()
-    assert dice.compare(counts, SIMPLE, by=np.arange(120) % 2).log_bayes_factor < -3
+    assert dice.compare(clustered, SIMPLE, by=np.arange(120) % 2).log_bayes_factor < -3
 
 
 def test_a_custom_model_joins_the_table():

@@ -17,19 +17,11 @@ from dicefactory.inference.integrating import marginal
 from dicefactory.models.kernels import tables
 
 MODELS = [dice.Dirichlet(), dice.DirichletMixture(2), dice.DensityNetwork(1)]
-FACTORY = dice.from_params(
-    dice.DirichletMixture(2), {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
-)
 
 
 @pytest.fixture(scope="module")
-def counts():
-    return FACTORY.simulate([60] * 120)
-
-
-@pytest.fixture(scope="module")
-def alone(counts):
-    return dice.compare(counts, MODELS).to_frame()
+def alone(clustered):
+    return dice.compare(clustered, MODELS).to_frame()
 
 
 @contextmanager
@@ -44,15 +36,26 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def test_a_second_fit_compiles_nothing(counts):
+def test_a_second_fit_compiles_nothing(two_clusters, clustered):
     with compilations() as first:
-        dice.fit(dice.DensityNetwork(1, weight_scale=1.25), counts)
-        dice.fit(dice.DirichletMixture(2), counts)
+        dice.fit(dice.DensityNetwork(1, weight_scale=1.25), clustered)
+        dice.fit(dice.DirichletMixture(2), clustered)
     with compilations() as second:
-        dice.fit(dice.DensityNetwork(3, weight_scale=1.25), FACTORY.simulate([60] * 120, seed=1), seed=1)
-        dice.fit(dice.DirichletMixture(3), counts[::-1])
+        dice.fit(dice.DensityNetwork(3, weight_scale=1.25), two_clusters.simulate([60] * 120, seed=1), seed=1)
+        dice.fit(dice.DirichletMixture(3), clustered[::-1])
     assert first
     assert not second
+
+
+def test_tables_of_one_shape_share_code_however_many_rows_repeat():
+    rng = np.random.default_rng(0)
+    tables = [rng.multinomial(7, [0.5, 0.3, 0.2], 150) for _ in range(4)]
+    assert len({len(np.unique(table, axis=0)) for table in tables}) > 1
+    dice.fit(dice.DirichletMixture(2), tables[0])
+    with compilations() as later:
+        for table in tables[1:]:
+            dice.fit(dice.DirichletMixture(2), table)
+    assert not later
 
 
 def test_the_command_reuses_compiled_code(tmp_path):
@@ -71,7 +74,7 @@ def test_the_command_reuses_compiled_code(tmp_path):
     assert first.stdout == second.stdout
 
 
-def test_a_cluster_gives_the_same_table_though_a_worker_dies(counts, alone):
+def test_a_cluster_gives_the_same_table_though_a_worker_dies(clustered, alone):
     from distributed import Client, LocalCluster
 
     with (
@@ -85,7 +88,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(counts, alone):
                 os.kill(victim, signal.SIGKILL)
 
         with dice.progress(kill_once):
-            frame = dice.compare(counts, MODELS, executor=client).to_frame()
+            frame = dice.compare(clustered, MODELS, executor=client).to_frame()
         workers = client.run(os.getpid).values()
         n_tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
     assert victim not in workers
@@ -93,7 +96,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(counts, alone):
     assert frame.equals(alone)
 
 
-def test_an_interrupted_comparison_resumes(counts, alone, tmp_path, monkeypatch):
+def test_an_interrupted_comparison_resumes(clustered, alone, tmp_path, monkeypatch):
     fitted, real = [], marginal.fit_density
 
     def fit(density, *settings):
@@ -104,12 +107,12 @@ def test_an_interrupted_comparison_resumes(counts, alone, tmp_path, monkeypatch)
 
     monkeypatch.setattr(marginal, "fit_density", fit)
     with pytest.raises(KeyboardInterrupt):
-        dice.compare(counts, MODELS, folder=tmp_path)
+        dice.compare(clustered, MODELS, folder=tmp_path)
     for _ in range(2):
-        assert dice.compare(counts, MODELS, folder=tmp_path).to_frame().equals(alone)
+        assert dice.compare(clustered, MODELS, folder=tmp_path).to_frame().equals(alone)
     assert fitted[3:] == [MODELS[1]]
     wider = dice.Dirichlet(dice.ConcentrationPrior(mean_scale=3))
-    for table, model, seed in ((counts[1:], MODELS[0], 0), (counts, wider, 0), (counts, MODELS[0], 1)):
+    for table, model, seed in ((clustered[1:], MODELS[0], 0), (clustered, wider, 0), (clustered, MODELS[0], 1)):
         dice.compare(table, [model], method="laplace", seed=seed, folder=tmp_path)
     assert len(fitted) == 7
 
@@ -156,8 +159,8 @@ def test_extreme_sizes_against_mpmath(alpha, n_categories, total):
     assert score == pytest.approx(float(exact), abs=1e-9 + 8 * np.finfo(float).eps * total * np.log(total))
 
 
-def test_a_table_in_many_parts_gives_the_same_fit(monkeypatch):
-    frame = FACTORY.simulate([60] * 3000).to_frame()
+def test_a_table_in_many_parts_gives_the_same_fit(two_clusters, monkeypatch):
+    frame = two_clusters.simulate([60] * 3000).to_frame()
     whole = dice.fit(MODELS[1], frame)
     for module in (tables, search):
         monkeypatch.setattr(module, "PART_ROWS", 1024)

@@ -1,11 +1,14 @@
 """The search for a mixture's optima: annealed EM from fresh starts, and moves that merge and split."""
 
 from functools import partial
+from typing import Any
 
+import jax
 import numpy as np
 from scipy.special import softmax
 
 from ...models import Mixture, Params
+from ...models.kernels.compiling import in_single, on_device
 from ...models.kernels.tables import distinct_rows
 from ...models.mixture import LOGITS, stack_of
 from ..density import Density
@@ -30,10 +33,18 @@ class ClusterSearch:
         self.slots = density.padded.model.n_components
         self.pooled = next(self.component.starts(density.counts, rng))
         self.tolerance = 0.02 + 5e-6 * self.multiplicity.sum()
+        # Float32 is nearly twice as fast. Its rounding may blur the runs' values, but no end point stays unpolished.
+        totals = distinct_rows(density.counts).totals
+        rounding = np.finfo(np.float32).eps * np.linalg.norm(self.multiplicity * totals * np.log1p(totals))
+        self.cast = in_single if rounding < AGREEMENT / 8 else lambda arrays: arrays
+        self.table = on_device(self.cast(density.parts[0]))
         self.margin = 0.0
         self.saturated = distinct_rows(density.counts).saturated
         self.leaders: list[Clustering] = []
         self.values: list[float] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"table": jax.device_get(self.table)}  # a JAX array would lose its precision on the way
 
     def run(self, effort: float, smaller: Params | None) -> list[np.ndarray]:
         """Return the best distinct end points. `smaller` is an optimum with fewer components to grow from."""
@@ -78,12 +89,14 @@ class ClusterSearch:
     def _em(self, stack: Params, shares: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.
         power = min(np.exp(rng.uniform(1.0, 2.0)) / self.margin, 0.7) if self.margin > 0 else 0.3
-        padded = np.pad(shares, [(0, 0), (0, self.slots - self.size)])
+        padded = np.pad(shares, [(0, len(self.table.multiplicity) - len(shares)), (0, self.slots - self.size)])
         used = np.arange(self.slots) < self.size
         schedule = Schedule(used, self._tiny(padded), float(power), cooling_steps, self.tolerance)
         stack = {name: value[np.arange(self.slots) % self.size] for name, value in stack.items()}
-        state = Clustering(stack, padded, padded, np.float64(-np.inf))
-        return run_em(self.component, state, schedule, self.density.parts[0], self.density.prior_weight)
+        stack, padded, schedule, prior_weight = self.cast((stack, padded, schedule, self.density.prior_weight))
+        state = run_em(self.component, Clustering(stack, padded, padded, -np.inf), schedule, self.table, prior_weight)
+        state = state._replace(shares=state.shares[: len(shares)], row_values=state.row_values[: len(shares)])
+        return jax.tree.map(lambda part: part.astype(float), state)
 
     def _tiny(self, shares: np.ndarray) -> np.ndarray:
         """The components that hold a row or two. Annealing would dissolve them, however good they are."""

@@ -45,7 +45,7 @@ def _run(component: Family, state: Clustering, schedule: Schedule, table: Any, p
         log_weights = jnp.log(sizes / sizes.sum())
         row_values = component.log_sequence_probs(stack, table)
         # The first steps keep the classes that they were given, so that the components can catch up.
-        progress = jnp.clip((count - 2) / jnp.maximum(schedule.cooling_steps, 1), 0, 1)
+        progress = jnp.clip((count - 2) / jnp.maximum(schedule.cooling_steps, 1), 0, 1).astype(weights.dtype)
         searching = count < search_steps
         refitted = row_values + jnp.where(searching, component.refit_gains(stack, table, state.shares), 0)
         joint = schedule.power ** (1 - progress) * refitted + log_weights
@@ -55,7 +55,9 @@ def _run(component: Family, state: Clustering, schedule: Schedule, table: Any, p
         totals = odds.sum(1, keepdims=True)
         shares = jnp.where(count < 2, state.shares, odds / totals)
         penalty = jnp.sum(jnp.where(used, component.log_priors(stack, table.n_categories) + log_weights, 0))
-        value = table.multiplicity @ (top + jnp.log(totals))[:, 0] + jnp.where(prior_weight > 0, penalty, 0)
+        value = table.multiplicity @ (top + jnp.log(totals))[:, 0].astype(float) + jnp.where(
+            prior_weight > 0, penalty, 0
+        )
         return Clustering(stack, shares, row_values, value), count + 1, value - state.value
 
     def unfinished(carry: tuple[Clustering, Any, Any]) -> Any:

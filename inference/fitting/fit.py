@@ -11,11 +11,12 @@ from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_choice, require_integer, require_positive
 from ...models import Model, Params
 from ..density import Density
-from ..runtime import report
+from ..runtime import in_background, report
 from .climb import Optimum
 from .result import Fit
 from .rows import RowIntegrals
 from .search import find_optima
+from .stochastic import is_large
 
 
 def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0) -> Fit:
@@ -65,8 +66,19 @@ def checked_counts(counts: CountsLike, seed: int) -> Counts:
 def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Params | None = None) -> Fit:
     model, counts = density.model, density.counts
     report(f"Fitting {model.name}")
-    search = find_optima(density, seed, effort, smaller)
     integrals = None if model.exact else RowIntegrals(model, counts)
+
+    def compile_ahead() -> None:
+        if model.n_components > 1 and model.exact:  # the search starts with EM
+            density.compile_objective()
+        if not is_large(density):
+            density.compile_preconditioner()
+        if integrals is not None:
+            integrals.compile_scores(density.layout.unflatten(np.zeros(density.layout.size)))
+
+    # While the search compiles its first step, another core compiles the later ones.
+    with in_background(compile_ahead):
+        search = find_optima(density, seed, effort, smaller)
 
     def result(optimum: Optimum) -> Fit:
         sites = model.canonical(density.layout.unflatten(optimum.point))

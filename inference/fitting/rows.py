@@ -44,6 +44,9 @@ class RowIntegrals:
         self.padding = model.padding(counts)
         self.parts = model.parts(counts, accurate=True)
 
+    def compile_scores(self, params: Params) -> None:
+        _estimates.prepare(self.padding.model, None, self.padding.params(params), self.parts[0])
+
     def _each(self, method: str | None, params: Params) -> Any:
         wide, padded = self.padding.model, self.padding.params(params)
         parts = in_parallel(lambda part: _estimates(wide, method, padded, part), self.parts)

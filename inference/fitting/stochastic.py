@@ -1,9 +1,8 @@
 """Adam on a few hundred rows at a time, for tables on which every full gradient is dear."""
 
-import jax
 import numpy as np
 
-from ...models.kernels.compiling import on_device
+from ...models.kernels.compiling import in_single, on_device
 from ..density import Density
 from ..runtime import report
 from .climb import Optimum
@@ -19,10 +18,6 @@ _LEAST_PASSES, _MOST_PASSES = 12, 100
 _RATES, _TOLERANCES = (0.04, 0.015, 0.005, 0.0015), (0.025, 0.012, 0.006, 0.003)
 
 
-def _single(array: jax.Array) -> np.ndarray:
-    return np.asarray(array, np.float32 if array.dtype == np.float64 else None)
-
-
 def is_large(density: Density) -> bool:
     return not density.model.exact and density.work > _LEAST_WORK and len(density.parts) >= _LEAST_PARTS
 
@@ -33,7 +28,7 @@ def ascend(density: Density, point: np.ndarray, rng: np.random.Generator, effort
     # Where passes are cheap, more is asked of them.
     scale = len(density.counts) * max(_LEAST_PASSES / n_passes, 0.2)
     if density.counts.totals.max() < _SINGLE_BELOW:
-        parts, point = on_device(jax.tree.map(_single, parts)), point.astype(np.float32)
+        parts, point = on_device(in_single(parts)), in_single(point)
     mean, square, n_steps = np.zeros_like(point), np.zeros_like(point), 0
     stage, previous, settled = 0, -np.inf, False
     for done in range(n_passes):

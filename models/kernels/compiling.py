@@ -1,7 +1,6 @@
 """Compiled functions that run in float64, on one core, whatever the caller's JAX settings."""
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import jax
@@ -17,19 +16,32 @@ _CPU_OPTIONS = {
 }
 
 
-def compiled(function: Callable[..., Any], n_static: int = 1) -> Callable[..., Any]:
-    """Compile a function whose first arguments, usually just the model, are static. It returns NumPy."""
-    jitted = jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_CPU_OPTIONS)
+class Compiled:
+    """A function whose first arguments, usually just the model, are static. It returns NumPy."""
 
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
+    def __init__(self, function: Callable[..., Any], n_static: int) -> None:
+        self._jitted = jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_CPU_OPTIONS)
+
+    def __call__(self, *arguments: Any) -> Any:
         with jax.enable_x64(True):
-            return jax.tree.map(np.asarray, jitted(*arguments))
+            return jax.tree.map(np.asarray, self._jitted(*arguments))
 
-    return call
+    def prepare(self, *arguments: Any) -> None:
+        """Compile for arguments like these, so that a later call need not."""
+        with jax.enable_x64(True):
+            self._jitted.lower(*arguments).compile()
+
+
+def compiled(function: Callable[..., Any], n_static: int = 1) -> Compiled:
+    return Compiled(function, n_static)
 
 
 def on_device(table: Any) -> Any:
     """Copy a table to the device once, rather than at every call."""
     with jax.enable_x64(True):
         return jax.device_put(jax.tree.map(np.array, table))
+
+
+def in_single(tree: Any) -> Any:
+    """The same arrays in float32, for searches whose own noise is far above its rounding."""
+    return jax.tree.map(lambda part: np.asarray(part, np.float32 if np.asarray(part).dtype == float else None), tree)

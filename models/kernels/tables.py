@@ -19,7 +19,8 @@ PART_ROWS = 2**17
 class PairTable(NamedTuple):
     """Distinct rows, as sums over distinct (category, count) pairs.
 
-    A row's total is a pair too: it belongs to one more category, and has the opposite sign.
+    A row's total is a pair too: it belongs to one more category, and has the opposite sign. The table may end in empty
+    rows of no weight, so that tables of one shape share compiled code however many of their rows repeat.
     """
 
     multiplicity: Any  # (row,): how often each distinct row occurs
@@ -76,7 +77,10 @@ class DistinctRows:
 
     def _pairs(self, rows: slice) -> PairTable:
         matrix = self.matrix[rows]
-        cells = sparse.hstack([matrix, sparse.csr_array(self.totals[rows, None])], format="csr")
+        extra = max(min(len(padded(self.totals[rows])), len(self.inverse), PART_ROWS) - matrix.shape[0], 0)
+        matrix.resize(matrix.shape[0] + extra, matrix.shape[1])
+        per_row = [np.pad(part[rows], (0, extra)) for part in (self.multiplicity, self.log_coefficient, self.totals)]
+        cells = sparse.hstack([matrix, sparse.csr_array(per_row[-1][:, None])], format="csr")
         values, value_of_cell = np.unique(cells.data, return_inverse=True)
         keys = cells.indices.astype(np.int64) * len(values) + value_of_cell
         keys, pair_of_cell = np.unique(keys, return_inverse=True)
@@ -86,9 +90,7 @@ class DistinctRows:
         row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(count)))
         one_hot = (np.ones(len(count)), category, np.arange(len(count) + 1))
         return PairTable(
-            self.multiplicity[rows],
-            self.log_coefficient[rows],
-            self.totals[rows],
+            *per_row,
             SparseMatrix.from_scipy(matrix),
             SparseMatrix.from_scipy(row_pairs),
             SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(count), cells.shape[1]))),

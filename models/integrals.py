@@ -19,6 +19,7 @@ from ..data import Counts
 from .base import Explicit, Padding, Params, Table
 from .kernels import quadratic
 from .kernels.blocks import NetworkTable, kept_cells, map_rows, network_table
+from .kernels.compiling import whole_lanes
 from .kernels.integrand import Integrand, Rows
 from .kernels.latent import Weighted, weighted_points
 from .kernels.rules import PriorSamples, Rule, grid_rule, random_rule, student_scales, working_rule
@@ -101,7 +102,8 @@ class LatentFamily(Family):
         # Nodes are cheap where there are few cells, and least needed where many categories inform each row.
         n_rows, n_categories = distinct_rows(counts).matrix.shape
         size = max(2**17 // (n_rows * n_categories), (640 if n_rows < 5000 else 240) // n_categories)
-        return min(max(size, 2 * self.n_latents, 4), max(64, 21 * self.n_latents))
+        size = min(max(size, 2 * self.n_latents), max(64, 21 * self.n_latents))
+        return whole_lanes(size) if size > 4 else 4
 
     def prepare(self, counts: Counts) -> NetworkTable:
         rng, size = np.random.default_rng(0), self._n_nodes(counts)

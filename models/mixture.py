@@ -19,13 +19,14 @@ from ..data.errors import require_at_most, require_integer
 from ..data.limits import MAX_COMPONENTS, MAX_DENSE
 from .base import Padding, Params, Table
 from .dirichlet import Dirichlet
+from .kernels.compiling import whole_lanes
 from .kernels.tables import distinct_rows
 from .priors import AnyConcentrationPrior
 from .rows import Family, RowModel, log_given
 
 LOGITS = "weight_logits"
-#: Nanoseconds a gradient, below which idle components cost less than compiling for each size.
-_PAD_BELOW = 8e5
+#: Nanoseconds a gradient, below which seven idle components cost less than compiling for one alone.
+_PAD_ONE_BELOW = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +86,9 @@ class Mixture(RowModel):
         return Mixture(self.component, n_components) if n_components > 1 else self.component
 
     def padding(self, counts: Counts) -> Padding:
-        slots = np.arange(-(-self.n_components // 8) * 8)
-        if len(slots) * self.component.work(counts) > _PAD_BELOW or not self.component.exact:
+        # Idle components up to a multiple of eight cost nothing, since they fill the vector lanes.
+        slots = np.arange(whole_lanes(self.n_components))
+        if not self.component.exact or (self.n_components == 1 and self.component.work(counts) > _PAD_ONE_BELOW):
             return Padding(self, self.n_components)
 
         def pad(params: Params) -> Params:

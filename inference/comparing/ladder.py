@@ -47,6 +47,10 @@ class Ladder:
             return 1 if self.natural_limit and self._n_parameters(self.make(1)) <= MAX_HESSIAN else None
         largest, best = max(self.values), self.best_size
         behind = leader - self.values[best] - 2 * self._allowance(best)
+        # A doubling that gained little has probably passed the best size.
+        overshot = best == largest > 4 and 2 * sorted(self.values)[-2] <= largest and not self._climbing_steeply()
+        if overshot and behind < 0 and largest <= 16:
+            return self._gap_beside(best)
         if self._may_improve() and not self.cut_short:
             least = 2 * largest if self._climbing_steeply() else largest + 1
             size = min(next((size for size in _SIZES if size >= least), _SIZES[-1]), self.natural_limit)

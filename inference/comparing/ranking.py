@@ -1,6 +1,7 @@
 """Spend annealing on the models still in contention, and say how far the ranking can be trusted."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -69,8 +70,8 @@ def weigh(
         return score(name) + (max(1.15 * max(shares) * allowance, 0) + 3 if shares else allowance)
 
     def anneal(names: list[str], share: float) -> None:
-        results = in_parallel(lambda name: integrator.estimate(models[name], "annealing", effort * share), names)
-        marginals.update(zip(names, results, strict=True))
+        estimate = partial(integrator.estimate, method="annealing", effort=effort * share, fit_smaller=not searched)
+        marginals.update(zip(names, in_parallel(estimate, map(models.__getitem__, names)), strict=True))
 
     waiting = sorted(models, key=score, reverse=True)
     waiting = [name for name in waiting if name not in exact and integrator.can_anneal(models[name], effort)]

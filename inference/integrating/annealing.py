@@ -16,6 +16,7 @@ from ..runtime import farmed_out, report
 #: The standard deviation of the log weights that one step of the pilot adds.
 _PILOT_STRIDE = 0.7
 _MAX_PILOT_STEPS, _LEAST_PILOT_BUDGET = 200, 1e10
+_LAST_GAPS = (1 / 4, 1 / 16, 0)
 _MAX_LEAPS = 12
 _MAX_CHAINS = 8192
 
@@ -122,7 +123,11 @@ def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
             state, acceptance = _move(path, state, stage, rng)
             stage = stage._replace(step=float(min(stage.step * np.exp(acceptance - 0.75), 1.5)))
         stages.append(stage)
-    return stages
+    if not path.whitened:
+        return stages
+    # Any power of a Gaussian base cuts off the target's tails, so they open only as β closes in on one.
+    gap = 1 - (stages[-2].beta if stages[1:] else 0)
+    return [*stages[:-1], *(stage._replace(beta=1 - share * gap) for share in _LAST_GAPS)]
 
 
 def _run(path: Path, stages: list[Stage], slowness: int, rng: np.random.Generator) -> Chains:

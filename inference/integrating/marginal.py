@@ -120,25 +120,27 @@ class Integrator:
         elif method == "annealing" and self._prior_is_near(model, effort):
             name, parts = "annealing from the prior", [self._annealed_from_prior(model, effort)[0]]
         else:
-            name = _NAMES[method]
-            parts = [*self._occupied(model, method, effort), *self._with_empty(model, method, effort, fit_smaller)]
+            name, parts = _NAMES[method], list(self._by_occupancy(model, method, effort, fit_smaller))
         return add_up(self.fit(model), name, self.seed, parts)
 
-    def _with_empty(self, model: Model, method: str, effort: float, fit_smaller: bool) -> Iterator[Part]:
-        """The parts of the mass in which some components hold no row."""
-        top = previous = self.occupied_laplace(model)
-        for smaller in _nested(model):
-            if not fit_smaller and smaller not in self.fits:
-                continue
-            ways = _log_ways_to_leave_empty(model.n_components, smaller.n_components, len(self.counts))
-            rough = self.occupied_laplace(smaller) + ways
-            top = max(top, rough)
-            if rough + smaller.laplace_allowance(self.counts) > top - _NEGLIGIBLE:
-                label = f"{model.n_components - smaller.n_components} empty"
-                yield from (part.scaled(label, ways) for part in self._occupied(smaller, method, effort))
-            elif rough < previous:
+    def _by_occupancy(self, model: Model, method: str, effort: float, fit_smaller: bool) -> Iterator[Part]:
+        """The parts of the mass that matter, by how many components hold no row."""
+        rough, ways = {model: self.occupied_laplace(model)}, {model: 0.0}
+
+        def matters(size: Model) -> bool:
+            return rough[size] + size.laplace_allowance(self.counts) >= max(rough.values()) - _NEGLIGIBLE
+
+        previous = model
+        for smaller in (each for each in _nested(model) if fit_smaller or each in self.fits):
+            ways[smaller] = _log_ways_to_leave_empty(model.n_components, smaller.n_components, len(self.counts))
+            rough[smaller] = self.occupied_laplace(smaller) + ways[smaller]
+            if rough[smaller] < rough[previous] and not matters(smaller):
                 break
-            previous = rough
+            previous = smaller
+        for size in filter(matters, rough):
+            label = f"{model.n_components - size.n_components} empty"
+            for part in self._occupied(size, method, effort):
+                yield part if size == model else part.scaled(label, ways[size])
 
     def _occupied(self, model: Model, method: str, effort: float) -> list[Part]:
         """The parts of the mass in which every component holds a row."""

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from .compiling import LANES, whole_lanes
 from .integrand import Rows
 from .rules import Rule
 from .sparse import padded
@@ -66,6 +67,7 @@ def network_table(rows: DistinctRows, rules: Iterator[Rule], numbers_per_row: in
     # Tables of one shape share compiled code, unless merging equal rows saves much.
     n_places = len(rows.inverse) if n_rows > 0.9 * len(rows.inverse) else n_rows
     block_rows = -(-n_places // -(-n_places // int(np.clip(BLOCK_SIZE // numbers_per_row, 16, _MOST_ROWS))))
+    block_rows = whole_lanes(block_rows) if block_rows > LANES else block_rows
     n_blocks = -(-n_rows // block_rows)
 
     def in_blocks(array: np.ndarray) -> np.ndarray:

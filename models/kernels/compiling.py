@@ -6,6 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+#: Arrays whose last axis is a multiple of this run on the processor's vector units.
+LANES = 8
+
 # Our arrays are small, so waking a thread pool for each operation costs more than it saves, and the
 # library fusions run long elementwise formulas five times slower than XLA's own loops.
 _CPU_OPTIONS = {
@@ -45,3 +48,8 @@ def on_device(table: Any) -> Any:
 def in_single(tree: Any) -> Any:
     """The same arrays in float32, for searches whose own noise is far above its rounding."""
     return jax.tree.map(lambda part: np.asarray(part, np.float32 if np.asarray(part).dtype == float else None), tree)
+
+
+def whole_lanes(size: int) -> int:
+    """The next multiple of `LANES`."""
+    return -(-size // LANES) * LANES

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from ...data.errors import require_integer
+from .compiling import whole_lanes
 
 _GRID_RADIUS = 7.0
 
@@ -45,7 +46,9 @@ def working_rule(n_latents: int, size: int, rng: np.random.Generator) -> Rule:
     if order >= 3:
         points, weights = np.polynomial.hermite_e.hermegauss(order)
         grid = np.indices((order,) * n_latents).reshape(n_latents, -1)
-        return _gaussian(points[grid], np.log(weights / weights.sum())[grid].sum(0))
+        idle = (0, min(whole_lanes(grid.shape[1]), size) - grid.shape[1])
+        log_probabilities = np.log(weights / weights.sum())[grid].sum(0)
+        return _gaussian(np.pad(points[grid], [(0, 0), idle]), np.pad(log_probabilities, idle, constant_values=-np.inf))
     # Mirrored pairs cancel odd terms, and whitening makes the second moments exact.
     half = rng.normal(size=(n_latents, max(size // 2, n_latents)))
     half = np.linalg.svd(half, full_matrices=False)[2] * math.sqrt(half.shape[1])

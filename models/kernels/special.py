@@ -4,10 +4,15 @@ Subtracting two log-gammas loses about u log u units of rounding, and an optimis
 Here both arguments are shifted up by eight and Stirling's series is differenced term by term.
 """
 
+from collections.abc import Callable
+from functools import wraps
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+from .compiling import LANES
 
 _SHIFT = 8
 _LOG_GAMMA_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
@@ -33,11 +38,25 @@ def _shift_terms(x: Array) -> tuple[Array, Array, Array, Array]:
     return outer, outer + 6, outer + 10, outer + 12
 
 
+def _elementwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike, ArrayLike], Array]:
+    """XLA runs a formula five times slower if the last axis is short and ragged, so such arrays are flattened."""
+
+    @jax.jit
+    @wraps(function)
+    def flattened(u: ArrayLike, count: ArrayLike) -> Array:
+        u, count = jnp.broadcast_arrays(u, count)
+        if u.ndim < 2 or u.shape[-1] % LANES == 0 or not 1 < u.shape[-1] < 64:
+            return function(u, count)
+        barrier = jax.lax.optimization_barrier
+        return barrier(function(*barrier((u.ravel(), count.ravel())))).reshape(u.shape)
+
+    return flattened
+
+
 @jax.custom_jvp
-@jax.jit
-def log_rising(u: ArrayLike, count: ArrayLike) -> Array:
+@_elementwise
+def log_rising(u: Array, count: Array) -> Array:
     """log Γ(u + count) − log Γ(u), for u > 0 and count ≥ 0. It tends to count × log u."""
-    u, count = jnp.asarray(u), jnp.asarray(count)
     low, high = u + _SHIFT, u + count + _SHIFT
     over_low, over_high = 1 / low, 1 / high
     (a, b, c, d), (e, f, g, h) = _shift_terms(u), _shift_terms(u + count)
@@ -49,10 +68,9 @@ def log_rising(u: ArrayLike, count: ArrayLike) -> Array:
     return stirling + series(over_high) - series(over_low) + jnp.log(a * b / (e * f)) + jnp.log(c * d / (g * h))
 
 
-@jax.jit
-def digamma_gap(u: ArrayLike, count: ArrayLike) -> Array:
+@_elementwise
+def digamma_gap(u: Array, count: Array) -> Array:
     """Ψ(u + count) − Ψ(u), the derivative of `log_rising` with respect to u."""
-    u, count = jnp.asarray(u), jnp.asarray(count)
 
     def remainder(x: Array) -> Array:
         """log(x + 8) − Ψ(x)."""

@@ -1,11 +1,15 @@
-"""How soon does a network reach a held-out score, beside stock NumPyro SVI? Usage: networks.py
+"""How soon does a network reach a held-out score, beside stock NumPyro SVI? Usage: networks.py twins | protein
 
-The model is a scatter network with four latents and normal priors, on the Twins split by person. SVI has a point
-estimate for b and W and a normal guide for each row's latents, and gets the best of three learning rates. The
-score to reach is within a tenth of a nat a sample of ours. Scoring is not timed.
+The model is a scatter network with four latents and normal priors. SVI has a point estimate for b and W and a normal
+guide for each row's latents, and gets the best of three learning rates. On the Twins split by person, the score to
+reach is within 0.1 nats a sample of ours; on the protein tables, within 0.01 a column. SVI is stopped at twelve times
+our time. Scoring is not timed.
 """
 
+import os
+import sys
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +21,7 @@ from tables import people
 
 import dicefactory as dice
 
-MODEL, STEPS, MOST_STEPS = dice.DensityNetwork(4, bias_scale=3, scatter=True), 200, 6000
+MODEL, STEPS = dice.DensityNetwork(4, bias_scale=3, scatter=True), 50
 
 
 def stock(counts):
@@ -27,8 +31,8 @@ def stock(counts):
     numpyro.sample("counts", dist.DirichletMultinomial(jnp.exp(bias + x @ loadings.T), counts.sum(1)), obs=counts)
 
 
-def race(train, test, goal, rate):
-    """Seconds with and without compiling, and the score, when the goal was reached or the steps ran out."""
+def race(train, test, goal, rate, patience):
+    """Seconds with and without compiling, and the score, when the goal was reached or the patience ran out."""
     start, guide = time.perf_counter(), autoguide.AutoGuideList(stock)
     for kind, sites in ((autoguide.AutoDelta, ["bias", "loadings"]), (autoguide.AutoNormal, ["x"])):
         guide.append(
@@ -43,7 +47,7 @@ def race(train, test, goal, rate):
         jax.jit(lambda state: jax.lax.scan(lambda at, _: svi.update(at), state, length=STEPS)[0]).lower(state).compile()
     )
     setup, running = time.perf_counter() - start, 0.0
-    for _ in range(MOST_STEPS // STEPS):
+    while running < patience:
         start, state = time.perf_counter(), jax.block_until_ready(advance(state))
         running += time.perf_counter() - start
         params = {name: np.asarray(svi.get_params(state)[f"{name}_auto_loc"]) for name in ("bias", "loadings")}
@@ -52,18 +56,24 @@ def race(train, test, goal, rate):
     return setup + running, running, score
 
 
-if __name__ == "__main__":
+def split(name):
+    """The rows to fit, the rows to score, and the margin."""
+    if name == "protein":
+        folder = Path(os.environ["DICEFACTORY_DATA"]) / "protein"
+        return dice.read_counts(folder / "train.csv.gz"), dice.read_counts(folder / "test.csv.gz")[::5], 0.01
     counts = dice.example("twins").without_rare(min_rows=10)
-    held, times = (people(counts) - 1) // 12 % 4 == 0, []
+    held = (people(counts) - 1) // 12 % 4 == 0
+    return counts[~held], counts[held], 0.1
+
+
+if __name__ == "__main__":
+    (train, test, margin), times = split(sys.argv[1]), []
     for _ in range(2):
-        start, fit = time.perf_counter(), dice.fit(MODEL, counts[~held], effort=0.1)
+        start, fit = time.perf_counter(), dice.fit(MODEL, train, effort=0.1)
         times.append(time.perf_counter() - start)
-    goal = fit.score(counts[held]).mean() - 0.1
-    print(f"dicefactory: {times[0]:.1f} s cold, {times[1]:.2f} s warm; the goal is {goal:.2f}", flush=True)
+    goal = fit.score(test).mean() - margin
+    print(f"dicefactory: {times[0]:.1f} s cold, {times[1]:.2f} s warm; the goal is {goal:.3f}", flush=True)
     numpyro.enable_x64()
     for rate in (0.1, 0.03, 0.01):
-        cold, warm, score = race(counts[~held].to_frame().to_numpy(), counts[held], goal, rate)
-        print(
-            f"SVI at rate {rate}: {cold:.1f} s cold, {warm:.1f} s warm; {score:.2f}, reached: {score >= goal}",
-            flush=True,
-        )
+        cold, warm, score = race(train.to_frame().to_numpy(), test, goal, rate, 12 * times[1])
+        print(f"SVI at {rate}: {cold:.1f} s cold, {warm:.1f} s warm; {score:.3f}, reached: {score >= goal}", flush=True)

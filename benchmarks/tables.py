@@ -1,16 +1,23 @@
 """Marginal likelihood beside prediction, on real tables. Usage: DICEFACTORY_DATA=FOLDER tables.py NAME ...
 
 NAME is held_out, for the Twins split by person, or a file in the folder's tables/. A file gets the default comparison;
-then each family's best and the winner's neighbours are cross-validated.
+then each family's best and the winner's neighbours are cross-validated. NAME may also be averaged, which asks whether
+BCI's networks predict better when their parameters are averaged over, as the marginal likelihood has them.
 """
 
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 import dicefactory as dice
 from dicefactory.inference.comparing.checks import assign_folds, held_out, summed
+from dicefactory.inference.fitting.rows import Average, Member
+from dicefactory.inference.integrating.marginal import Integrator
+from dicefactory.inference.variational import typical_gaussian
 
 
 def people(counts):
@@ -41,6 +48,21 @@ def ranking(name):
     print(table.join(result.to_frame()["log_marginal_likelihood"]).round(1).to_string(), flush=True)
 
 
+def averaged():
+    counts = dice.read_counts(Path(os.environ["DICEFACTORY_DATA"]) / "tables/bci.csv")
+    fold = assign_folds(counts, dice.Multinomial(), 5, None, 0)
+    for model in (dice.DensityNetwork(size, scatter=True) for size in (3, 5)):
+        totals = np.zeros(2)
+        for train, test in ((counts[fold != k], counts[fold == k]) for k in range(5)):
+            peak = Integrator(train, 0).peaks(model)[0]
+            gaussian = typical_gaussian(peak)
+            draws = gaussian.place(np.random.default_rng(0).normal(size=(64, gaussian.size)))
+            for k, points in enumerate(([peak.gaussian.mean], draws)):
+                members = [Member(model, peak.density.layout.unflatten(point), 1.0) for point in points]
+                totals[k] += Average(members, counts.categories).score(test).sum()
+        print(f"{model.name}: {totals[0]:.0f} at the MAP, {totals[1]:.0f} over 64 variational draws", flush=True)
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        twins_split() if name == "held_out" else ranking(name)
+        {"held_out": twins_split, "averaged": averaged}.get(name, partial(ranking, name))()

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from .cells import as_table, checked_matrix
 from .errors import InputError, first_names, require_at_most
-from .limits import MAX_CATEGORIES, MAX_COUNT, MAX_DENSE, MAX_ROWS
+from .limits import MAX_CATEGORIES, MAX_DENSE, MAX_ROWS
 from .objects import unpacked
 
 RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
@@ -64,7 +65,7 @@ class Counts:
         rows, categories, row_metadata, category_metadata = (
             b if a is None else a for a, b in zip(given, own, strict=True)
         )
-        values, named = _as_table(values), categories is not None
+        values, named = as_table(values), categories is not None
         require_at_most("rows", values.shape[0], MAX_ROWS)
         require_at_most("categories", values.shape[1], MAX_CATEGORIES)
         rows = _labels(rows, values.shape[0], "row")
@@ -72,7 +73,7 @@ class Counts:
         if not categories.is_unique:
             raise InputError(f"Category names repeat: {first_names(categories[categories.duplicated()])}.")
         vars(self).update(
-            matrix=_checked_matrix(values, rows, categories),
+            matrix=checked_matrix(values, rows, categories),
             rows=rows,
             _named=named,
             categories=categories,
@@ -213,24 +214,6 @@ def in_order_of(labels: pd.Index, series: pd.Series) -> pd.Series:
     return series.reindex(labels)
 
 
-def _as_table(values: Any) -> np.ndarray | sparse.sparray:
-    if not sparse.issparse(values):
-        if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
-        try:
-            values = np.asarray(values)
-        except ValueError:
-            raise InputError("The rows of the table differ in length.") from None
-    if values.ndim == 1:
-        values = values.reshape(1, -1)
-    if values.ndim != 2 or 0 in values.shape:
-        raise InputError(
-            f"Counts must be a table of rows × categories, not of shape {values.shape}. "
-            "To read a file, use read_counts."
-        )
-    return values
-
-
 def _labels(labels: Any, size: int, name: str) -> pd.Index:
     index = pd.RangeIndex(size) if labels is None else pd.Index(labels)
     if isinstance(index, pd.MultiIndex):
@@ -246,42 +229,6 @@ def _metadata(frame: pd.DataFrame | None, labels: pd.Index) -> pd.DataFrame:
     if len(frame) != len(labels):
         raise InputError(f"There are {len(frame)} lines of {labels.name} metadata, not {len(labels)}.")
     return frame.set_axis(labels)
-
-
-def _checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse.csr_array:
-    numbers = values
-    if values.dtype.kind not in "biuf":
-        cells = pd.Series(values.astype(str).ravel())
-        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float).reshape(values.shape)
-    if sparse.issparse(numbers):
-        matrix = sparse.csr_array(numbers, dtype=np.float64, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-    else:
-        matrix = _compressed(numbers)
-    bad = np.flatnonzero(~((matrix.data >= 0) & (matrix.data <= MAX_COUNT)))
-    if len(bad):
-        row, column = np.searchsorted(matrix.indptr, bad[0], side="right") - 1, matrix.indices[bad[0]]
-        cell = matrix.data[bad[0]] if sparse.issparse(values) else values[row, column]
-        problem = "missing" if pd.isna(cell) or cell == "" else repr(str(cell))
-        raise InputError(
-            f"The cell at row {str(rows[row])!r}, category {str(categories[column])!r} is {problem}; "
-            f"counts must be numbers from 0 to {MAX_COUNT:g}."
-        )
-    for part in (matrix.data, matrix.indices, matrix.indptr):
-        part.flags.writeable = False
-    return matrix
-
-
-def _compressed(values: np.ndarray) -> sparse.csr_array:
-    """Much faster than SciPy's own way, which goes through coordinates."""
-    filled, index = values != 0, np.int32 if values.size < 2**31 else np.int64
-    starts = np.zeros(len(values) + 1, index)
-    np.cumsum(np.einsum("ij->i", filled, dtype=index), out=starts[1:])
-    places = np.flatnonzero(filled)
-    columns: np.ndarray = places.astype(index)
-    columns -= columns // values.shape[1] * values.shape[1]  # twice as fast as %
-    return sparse.csr_array((values.ravel().take(places).astype(float), columns, starts), values.shape)
 
 
 def _is_positional(labels: pd.Index) -> bool:

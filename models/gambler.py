@@ -245,10 +245,8 @@ class ChangeOfDie(_Gambler):
         return dice["first"] + self._changed(dice, table)[:, None] * (dice["second"] - dice["first"])
 
     def step_log_probs(self, dice: Params, table: Steps) -> Array:
-        changed, (first, second) = (
-            self._changed(dice, table),
-            (table.counts @ jnp.log(dice[name]) for name in self.dice),
-        )
+        changed = self._changed(dice, table)
+        first, second = (table.counts @ jnp.log(dice[name]) for name in self.dice)
         return table.log_coefficient - jnp.logaddexp(jnp.log1p(-changed) - first, jnp.log(changed) - second)
 
     def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:

@@ -49,7 +49,7 @@ def test_a_second_fit_compiles_nothing(two_clusters, clustered):
 
 def test_tables_of_one_shape_share_code_however_many_rows_repeat():
     rng = np.random.default_rng(0)
-    tables = [rng.multinomial(7, [0.5, 0.3, 0.2], 150) for _ in range(4)]
+    tables = [rng.multinomial(4, [0.5, 0.3, 0.2], 40) for _ in range(4)]
     assert len({len(np.unique(table, axis=0)) for table in tables}) > 1
     dice.fit(dice.DirichletMixture(2), tables[0])
     with compilations() as later:

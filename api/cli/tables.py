@@ -39,15 +39,9 @@ def _compare(arguments: Namespace, counts: Counts) -> Outcome:
     passed_on = ("method", "loo", "folds", "sensitivity", "seed", "effort", "folder")
     options = {name: getattr(arguments, name) for name in passed_on}
     options |= {name: _labels(getattr(arguments, name), counts) for name in ("by", "groups")}
-    models, prior = (
-        arguments.model and list(map(parse_model, arguments.model)),
-        dict(map(_parse_weight, arguments.prior)),
-    )
-    cluster = (
-        optional("distributed", "dask").Client(arguments.scheduler, timeout=10)
-        if arguments.scheduler
-        else nullcontext()
-    )
+    models = arguments.model and list(map(parse_model, arguments.model))
+    prior, address = dict(map(_parse_weight, arguments.prior)), arguments.scheduler
+    cluster = optional("distributed", "dask").Client(address, timeout=10) if address else nullcontext()
     with cluster as executor:
         result = compare(counts, models, prior=prior, executor=executor, **options)
     if arguments.output:

@@ -65,12 +65,8 @@ def change_points(
     (1897, 5.84)
     """
     require_choice("method", method, ("exact", "gibbs", "variational", "nuts"))
-    for name, value, least in zip(
-        ("max_changes", "draws", "warmup", "chains", "seed"),
-        (max_changes, draws, warmup, chains, seed),
-        (1, 10, 10, 1, 0),
-        strict=True,
-    ):
+    require_integer("max_changes", max_changes, 1)
+    for name, value, least in (("draws", draws, 10), ("warmup", warmup, 10), ("chains", chains, 1), ("seed", seed, 0)):
         require_integer(name, value, least)
     if max_changes > 1 and method != "exact":
         raise InputError(f"The method {method!r} is for one change; the exact one takes any number.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -94,19 +94,7 @@ def compare(
     if groups is not None and folds is None:
         raise InputError("groups keeps related rows in one fold, so it needs folds. To compare groups, use by.")
     related = None if groups is None else checks.row_labels(table, groups, "groups").to_numpy()
-    run = partial(
-        _compare,
-        named,
-        method,
-        prior,
-        loo,
-        folds,
-        sensitivity,
-        seed,
-        effort,
-        executor,
-        folder,
-    )
+    run = _Plan(named, method, prior, loo, folds, sensitivity, seed, effort, executor, folder).run
     if by is None:
         return run(table, related)
 
@@ -118,44 +106,46 @@ def compare(
     return GroupComparison(separate, run(table, related))
 
 
-def _compare(
-    models: dict[str, Model] | None,
-    method: str,
-    prior: ModelPrior,
-    loo: bool | str,
-    folds: int | None,
-    sensitivity: bool,
-    seed: int,
-    effort: float,
-    executor: Any,
-    folder: str | os.PathLike[str] | None,
-    counts: Counts,
-    related: np.ndarray | None,
-) -> Comparison:
-    fold = None if folds is None else checks.assign_folds(counts, Multinomial(), folds, related, seed)
-    integrator, columns = Integrator(counts, seed, effort, folder), []
-    for model in (models or {"": Multinomial()}).values() if method != "bic" or not models else ():
-        Density(model, counts).require_hessian()  # now, and not after the other models are fitted
-    with using(executor):
-        tried, ladders = ([], []) if models else grow(integrator)
-        models = models or _named(tried)
-        log_prior = _log_prior(models, prior, strict=not ladders)
-        marginals = weigh(integrator, models, log_prior, method, effort, searched=bool(ladders))
-        columns.append(pd.DataFrame(index=list(models)))
-        if fold is not None:
-            columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
-    if loo:
-        scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if loo is True else loo)
-        columns += [checks.summed(scores, "loo"), diagnostics]
-    best = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
-    notes = [note for ladder in ladders if (note := _edge_note(ladder, models[best]))]
-    if sensitivity:
-        values, findings = checks.under_other_priors(
-            integrator, models, log_prior, method, best, searched=bool(ladders)
-        )
-        columns.append(values)
-        notes += findings
-    return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
+@dataclass(frozen=True)
+class _Plan:
+    """The options of `compare`, to be run on one table or on each group's."""
+
+    models: dict[str, Model] | None
+    method: str
+    prior: ModelPrior
+    loo: bool | str
+    folds: int | None
+    sensitivity: bool
+    seed: int
+    effort: float
+    executor: Any
+    folder: str | os.PathLike[str] | None
+
+    def run(self, counts: Counts, related: np.ndarray | None) -> Comparison:
+        seed, effort, method, searched = self.seed, self.effort, self.method, self.models is None
+        fold = None if self.folds is None else checks.assign_folds(counts, Multinomial(), self.folds, related, seed)
+        integrator = Integrator(counts, seed, effort, self.folder)
+        if searched or method != "bic":
+            for model in self.models.values() if self.models else [Multinomial()]:
+                Density(model, counts).require_hessian()  # now, and not after the other models are fitted
+        with using(self.executor):
+            tried, ladders = grow(integrator) if searched else ([], [])
+            models = self.models or _named(tried)
+            log_prior = _log_prior(models, self.prior, strict=not searched)
+            marginals = weigh(integrator, models, log_prior, method, effort, searched=searched)
+            columns = [pd.DataFrame(index=list(models))]
+            if fold is not None:
+                columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
+        if self.loo:
+            scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if self.loo is True else self.loo)
+            columns += [checks.summed(scores, "loo"), diagnostics]
+        best = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
+        notes = [note for ladder in ladders if (note := _edge_note(ladder, models[best]))]
+        if self.sensitivity:
+            values, findings = checks.under_other_priors(integrator, models, log_prior, method, best, searched=searched)
+            columns.append(values)
+            notes += findings
+        return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
 
 
 def _edge_note(ladder: Ladder, best: Model) -> str | None:

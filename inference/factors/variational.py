@@ -95,9 +95,8 @@ class Updates:
             pull = gram[:, :-1, -1] + crossed[:, :-1]
             information = tau * gram[:, :-1, :-1] + precision[lines, None] * np.eye(size)
             covariances[lines] = np.linalg.inv(information)
-            found = means[lines] = (covariances[lines] @ (tau * pull + precision[lines] * mean[lines])[..., None])[
-                ..., 0
-            ]
+            target = tau * pull + precision[lines] * mean[lines]
+            found = means[lines] = (covariances[lines] @ target[..., None])[..., 0]
             squares = values @ values + np.sum(2 * crossed[:, -1] + gram[:, -1, -1]) - 2 * np.sum(pull * found)
             squares += np.sum(gram[:, :-1, :-1] * (covariances[lines] + found[:, None] * found[..., None]))
             return squares, -2 * np.log(np.diagonal(np.linalg.cholesky(information), 0, 1, 2)).sum()

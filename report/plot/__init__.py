@@ -1,8 +1,10 @@
 """Pictures of results, in matplotlib. Each function takes the axes to draw on, or makes its own, and returns them."""
 
 from .comparisons import evidence
-from .fits import biplot, clusters, components, logos, predictive_check, simplex
+from .fits import predictive_check, simplex
 from .lecture import biases, funnel, positions, rate_map, sources
+from .mixtures import clusters, components, logos
+from .networks import biplot
 
 __all__ = [
     "biases",

@@ -19,6 +19,7 @@ class Optimum(NamedTuple):
     point: np.ndarray
     value: float
     converged: bool
+    n_steps: int = 0
 
 
 def climb(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance: float = 1e-4) -> Optimum:
@@ -56,15 +57,15 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance:
                 history.clear()
                 continue
             # Nothing uphill: either the top, or the limit of the density's precision.
-            return Optimum(point, value, bool(promised < 0.01 + tolerance + 1e-12 * abs(value)))
+            return Optimum(point, value, bool(promised < 0.01 + tolerance + 1e-12 * abs(value)), step)
         moved, turned = found[0] - point, across(gradient - found[2])
         if (bend := moved @ turned) > 1e-10 * np.linalg.norm(moved) * np.linalg.norm(turned):
             history.append((moved, turned, 1 / bend))
         point, value, gradient = found
         values.append(value)
         if len(values) > _WINDOW and value - values[-1 - _WINDOW] < tolerance:
-            return Optimum(point, value, True)
-    return Optimum(point, value, False)
+            return Optimum(point, value, True, step)
+    return Optimum(point, value, False, max_steps)
 
 
 def _direction(

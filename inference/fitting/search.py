@@ -63,7 +63,9 @@ def _restarted(density: Density, starts: Iterator[np.ndarray], effort: float) ->
     allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), 1 if flat else 4, max(12 * effort, 2)))
     starts = islice(starts, 1 if model.unimodal else allowed)
     ends = farmed_out(ascent, islice(starts, max(int(4 * effort), 4) if flat else None))
-    if all(_same_hill(density, ends[0], end) for end in ends):
+    # Climbs are far longer than usual where rows are few and categories many.
+    overspent = sum(end.n_steps for end in ends) * density.work > effort * _BUDGET
+    if overspent or all(_same_hill(density, ends[0], end) for end in ends):
         return ends
     return ends + farmed_out(ascent, starts)
 

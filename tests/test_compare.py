@@ -161,3 +161,18 @@ def test_a_custom_model_joins_the_table():
 def test_mistakes_are_named(options, message):
     with pytest.raises(dice.InputError, match=message):
         dice.compare(dice.example("toy1"), **options)
+
+
+def test_annealing_takes_a_family_past_where_laplace_stopped_it(monkeypatch):
+    u = 20 + 150 * np.eye(4)[:3]
+    counts = dice.from_params(dice.DirichletMixture(3), {"weight": [1, 1, 1], "concentration": u}).simulate([60] * 60)
+
+    def stopped_early(integrator):
+        sizes = ladder.Ladder(integrator.counts, 1.0, dice.DirichletMixture(2).with_components, 60, {1: 0.0, 2: 1.0})
+        return [dice.Dirichlet(), dice.DirichletMixture(2)], [sizes]
+
+    monkeypatch.setattr("dicefactory.inference.comparing.compare.grow", stopped_early)
+    result = dice.compare(counts, effort=0.3)
+    assert result.best.model == dice.DirichletMixture(3)
+    assert "DirichletMixture(4)" in result.fits
+    assert "edge" not in repr(result)

@@ -11,9 +11,11 @@ from ...models.kernels.tables import distinct_rows
 from ..integrating.marginal import Integrator
 from ..runtime import in_parallel
 from .ladder import Ladder
+from .ranking import Marginals
 
 #: Mixtures of networks are tried while there are this many rows for each parameter.
 _ROWS_PER_PARAMETER = 10
+_CLEAR_LEAD = 10.0
 
 
 def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
@@ -48,6 +50,20 @@ def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
         if mixed.best_size > 1:
             _vary_latents(mixed, value)
     return sorted(tried, key=lambda model: (model.family, model.n_components, model.name)), ladders
+
+
+def past_the_edge(integrator: Integrator, ladders: list[Ladder], marginals: Marginals) -> Model | None:
+    """A larger model to try, if annealing puts a family's largest clearly first.
+
+    Laplace runs lower on larger models, so where rows are few it stops a family too soon.
+    """
+    best, second = sorted(marginals.values(), key=lambda marginal: -marginal.log_value)[:2]
+    if best.log_value - second.log_value > _CLEAR_LEAD:
+        for ladder in ladders:
+            if size := ladder.size_beyond(best.fit.model):
+                ladder.values[size] = integrator.occupied_laplace(ladder.make(size))
+                return ladder.make(size)
+    return None
 
 
 def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float) -> None:

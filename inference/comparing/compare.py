@@ -16,7 +16,7 @@ from ..fitting.fit import checked_counts, checked_model
 from ..integrating.marginal import METHODS, Integrator
 from ..runtime import using
 from . import checks
-from .candidates import grow
+from .candidates import grow, past_the_edge
 from .groups import GroupComparison
 from .ladder import Ladder
 from .ranking import weigh
@@ -129,8 +129,7 @@ class _Plan:
             for model in self.models.values() if self.models else [Multinomial()]:
                 Density(model, counts).require_hessian()  # now, and not after the other models are fitted
         with using(self.executor):
-            tried, ladders = grow(integrator) if searched else ([], [])
-            models = self.models or _named(tried)
+            models, ladders = (self.models, []) if self.models else self._search(integrator)
             log_prior = _log_prior(models, self.prior, strict=not searched)
             marginals = weigh(integrator, models, log_prior, method, effort, searched=searched)
             columns = [pd.DataFrame(index=list(models))]
@@ -146,6 +145,17 @@ class _Plan:
             columns.append(values)
             notes += findings
         return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
+
+    def _search(self, integrator: Integrator) -> tuple[dict[str, Model], list[Ladder]]:
+        tried, ladders = grow(integrator)
+        while self.method == "auto":
+            models = _named(tried)
+            log_prior = _log_prior(models, self.prior, strict=False)
+            marginals = weigh(integrator, models, log_prior, self.method, self.effort, searched=True, refine=False)
+            if (larger := past_the_edge(integrator, ladders, marginals)) is None:
+                break
+            tried.append(larger)
+        return _named(tried), ladders
 
 
 def _edge_note(ladder: Ladder, best: Model) -> str | None:

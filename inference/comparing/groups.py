@@ -12,7 +12,7 @@ from ...data import CountsLike, InputError
 from ..fitting.result import Fit
 from ..integrating.result import MarginalLikelihood
 from ..text import Printable, plain, table_text
-from .ranking import is_lost
+from .ranking import reach
 from .result import Comparison
 
 
@@ -61,10 +61,16 @@ class GroupComparison(Printable):
 
     @property
     def _failed(self) -> list[MarginalLikelihood]:
-        """Estimates that could overturn the verdict. A lost one is too low, so it matters on the losing side."""
-        losers = [self.pooled] if self.log_bayes_factor > 0 else self.groups.values()
-        lost = [marginal for side in losers for marginal in side.marginals.values() if is_lost(marginal)]
-        return [marginal for marginal in self._winners if not marginal.reliable] + lost
+        """Unreliable estimates that could overturn the verdict. They are too low, so they matter on the losing side."""
+        losers, lead = [self.pooled] if self.log_bayes_factor > 0 else self.groups.values(), abs(self.log_bayes_factor)
+        raised = [
+            marginal
+            for side in losers
+            for marginal in side.marginals.values()
+            if marginal.log_value + reach(marginal) > side.log_value + lead / len(losers)
+        ]
+        unsure = [marginal for marginal in self._winners if reach(marginal) > lead / len(self._all)]
+        return [marginal for marginal in unsure + raised if not marginal.reliable]
 
     @property
     def verdict(self) -> str:

@@ -69,6 +69,13 @@ class Ladder:
         # Large sizes are dear, and at the edge of the search the best most likely lies beyond.
         return self._gap_beside(best) if worthwhile and not (best == largest >= 16 and self.cut_short) else None
 
+    def size_beyond(self, model: Model) -> int | None:
+        """The next size, if `model` is the largest tried and there is an affordable one."""
+        if not self.values or model != self.make(largest := max(self.values)):
+            return None
+        size = min(next((size for size in _SIZES if size > largest), largest), self.natural_limit)
+        return size if size > largest and self.affords(self.make(size)) else None
+
     def _allowance(self, size: int) -> float:
         return self.make(size).laplace_allowance(self.counts)
 

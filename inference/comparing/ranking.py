@@ -14,7 +14,7 @@ type Marginals = dict[str, MarginalLikelihood]
 
 #: A model this many nats behind has a probability under 1%.
 _OUT_OF_CONTENTION = 5.0
-#: An estimate with the first error may be short by any amount; no round can mend one with the second.
+#: Chains that leave the first error have not found the posterior; no round can mend the second.
 _LOST, _HOPELESS = 3.0, 80.0
 #: Efforts of the successive rounds; a round is run only while the lead is in doubt.
 _ROUNDS = (1 / 16, 1 / 4, 1.0)
@@ -28,10 +28,12 @@ def weigh(
     effort: float,
     *,
     searched: bool,
+    refine: bool = True,
 ) -> Marginals:
     """Each model's marginal likelihood. "auto" keeps Laplace's value for those that cannot win.
 
-    If the models were `searched`, the smaller mixtures that matter are among them already.
+    If the models were `searched`, the smaller mixtures that matter are among them already. Unless told to `refine`,
+    it stops after one short run for each contender.
     """
     in_parallel(integrator.fit, [model for model in models.values() if model.n_components == 1])
     for model in sorted(models.values(), key=lambda model: model.n_components):
@@ -80,10 +82,16 @@ def weigh(
         batch = contenders[: max(sum(score(name) > cutoff() for name in contenders), 2)]
         anneal(batch, _ROUNDS[0])
         annealed, waiting = annealed + batch, [name for name in waiting if name not in batch]
-    for share in _ROUNDS[1:]:
+    for share in _ROUNDS[1:] if refine else ():
         doubtful = _worth_refining(marginals, log_prior, annealed)
         if doubtful and (share == 1 or all(marginals[name].error < 2 for name in doubtful)):
             anneal(doubtful, share * min(1.2 / len(doubtful), 1) if share == 1 else share)
+    # Where only lost estimates far behind keep the verdict open, a little more work usually finds them.
+    leader, *rivals = in_doubt(marginals, log_prior) or [""]
+    if refine and rivals and marginals[leader].reliable and set(rivals) <= set(annealed):
+        far_behind = all(score(name) + _margin(marginals[name]) < score(leader) for name in rivals)
+        if far_behind and all(_LOST < marginals[name].error < _HOPELESS for name in rivals):
+            anneal(rivals, _ROUNDS[1])
     return marginals
 
 
@@ -98,9 +106,9 @@ def _worth_refining(marginals: Marginals, log_prior: Mapping[str, float], anneal
     return [name for name in rivals if 0.1 < marginals[name].error < _HOPELESS][:3]
 
 
-def is_lost(marginal: MarginalLikelihood) -> bool:
-    """Chains that disagree this much have not found the posterior, and may be short by any amount."""
-    return not marginal.reliable and marginal.error > _LOST
+def reach(marginal: MarginalLikelihood) -> float:
+    """How far from its estimate a value could lie. Chains that are lost may be short by any amount."""
+    return np.inf if not marginal.reliable and marginal.error > _LOST else _margin(marginal)
 
 
 def _margin(marginal: MarginalLikelihood) -> float:
@@ -115,8 +123,9 @@ def in_doubt(marginals: Marginals, log_prior: Mapping[str, float]) -> list[str]:
         (name for name in scores if log_prior[name] > -np.inf), key=scores.__getitem__, reverse=True
     )
 
-    def doubt(name: str) -> float:
-        return np.inf if is_lost(marginals[name]) else np.hypot(_margin(marginals[leader]), _margin(marginals[name]))
-
-    rivals = [name for name in others if scores[leader] - scores[name] < doubt(name)]
+    rivals = [
+        name
+        for name in others
+        if scores[leader] - scores[name] < np.hypot(_margin(marginals[leader]), reach(marginals[name]))
+    ]
     return [leader, *rivals] if rivals or not marginals[leader].reliable else []

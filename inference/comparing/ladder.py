@@ -15,7 +15,7 @@ _MAX_GROWN = 5000
 #: At unit effort, a family that is not in contention stops at this many.
 _MAX_TRAILING = 1500
 #: At unit effort, no family grows past this many nanoseconds a gradient.
-_MAX_WORK = 3e9
+_MAX_WORK = 4e9
 
 
 @dataclass

@@ -42,7 +42,7 @@ def compiled(function: Callable[..., Any], n_static: int = 1) -> Compiled:
 def on_device(table: Any) -> Any:
     """Copy a table to the device once, rather than at every call."""
     with jax.enable_x64(True):
-        return jax.device_put(jax.tree.map(np.array, table))
+        return jax.tree.map(lambda part: jax.device_put(np.array(part)), table)
 
 
 def in_single(tree: Any) -> Any:

@@ -86,7 +86,7 @@ def logos(result: Fit | pd.DataFrame, ax: Axes | None = None) -> Axes:
         if isinstance(result, pd.DataFrame)
         else (_means(result)[1], result.categories)
     )
-    ax, font = axes(ax, (min(1.5 + 0.45 * len(means), 12), 2.8)), FontProperties("monospace", weight="bold")
+    ax, font = axes(ax, (min(1.5 + 0.45 * len(means), 12), 2.8)), FontProperties(family="monospace", weight="bold")
     bits = np.log2(len(letters)) + np.sum(means * np.log2(np.maximum(means, 1e-300)), 1)
     for x, heights in enumerate(means * bits[:, None]):
         order = np.argsort(heights)

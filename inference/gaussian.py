@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import linalg
@@ -52,7 +53,7 @@ def gaussian_at(density: Density, point: np.ndarray, curved_like: np.ndarray | N
     if not len(point):
         return Gaussian(point, np.eye(0), np.eye(0), 0.0, {}, True)
     points = point[None] if curved_like is None else curved_like
-    precision = sum(hessian(density, each) for each in points) / -len(points)
+    precision = reduce(np.add, (hessian(density, each) for each in points)) / -len(points)
     orbit = density.orbit(point)
     basis = linalg.qr(orbit)[0][:, orbit.shape[1] :] if orbit.size else None
     if basis is not None:

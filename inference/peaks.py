@@ -6,7 +6,7 @@ the peaks or their copies overlap.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import logsumexp
@@ -73,7 +73,9 @@ def find_peaks(density: Density, fit: Fit) -> list[Peak]:
         return [_peak(density, gaussian_at(density, starts[0]), fit.log_evidence + log_prior)]
     # The optimiser's integral differs from the accurate one by nearly the same amount all over a peak.
     offset = 0.0 if density.model.exact else fit.log_evidence - density.log_likelihood(starts[0])
-    optima = distinct(density, sorted((climb(density, start) for start in starts), key=lambda end: -end.value))
+    # Turning a network to its axes shifts that integral's noise, which is not worth a long climb.
+    polish = partial(climb, density) if density.model.exact else partial(climb, density, max_steps=15)
+    optima = distinct(density, sorted(map(polish, starts), key=lambda end: -end.value))
     peaks: list[Peak] = []
     for optimum in optima:
         if optimum.value > optima[0].value - _REACH and not any(_covers(peak, optimum.point) for peak in peaks):

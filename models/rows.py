@@ -212,7 +212,8 @@ def log_given(values: Mapping[str, Any], name: str, ndim: int, *, normalise: boo
     array = given(values, name, ndim, lowest=0)
     if not array.sum() > 0:
         raise InputError(f"{name!r} must not be all zero.")
-    return np.log(np.maximum(array / array.sum() if normalise else array, np.finfo(float).tiny))
+    scaled = array / array.sum() if normalise else array
+    return np.log(scaled.clip(np.finfo(float).tiny))
 
 
 def require_precision(totals: np.ndarray, n_categories: int) -> None:

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -176,3 +177,13 @@ def test_annealing_takes_a_family_past_where_laplace_stopped_it(monkeypatch):
     assert result.best.model == dice.DirichletMixture(3)
     assert "DirichletMixture(4)" in result.fits
     assert "edge" not in repr(result)
+
+
+def test_heavy_scatter_rules_out_networks_without():
+    mean = np.linspace(1, 2, 12)
+    counts = dice.from_params(dice.Dirichlet(), {"alpha": 30, "mean": mean}).simulate([600] * 120)
+    result = dice.compare(counts, method="laplace", effort=0.3)
+    assert result.best.model == dice.Dirichlet()
+    assert "DensityNetwork(1)" not in result.fits
+    stated = float(re.search(r"left out: the counts vary ([0-9.]+) times", " ".join(result.notes))[1])
+    assert stated == pytest.approx((600 + 30) / (1 + 30), rel=0.2)

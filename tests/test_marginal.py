@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import gammaln, log_softmax, logsumexp
 
 import dicefactory as dice
-from dicefactory.inference.integrating.annealing import mean_error
+from dicefactory.inference.integrating.annealing import Chains, mean_error
 from dicefactory.inference.integrating.marginal import Integrator
 
 TOY_MODELS = [dice.DirichletMixture(size, dist.LogNormal(0, 1.5)) for size in (1, 2, 3, 4)]
@@ -165,3 +165,10 @@ def test_discrete_latents_are_refused():
 
     with pytest.raises(dice.InputError, match="'which' is discrete"):
         dice.fit(dice.Custom(coin), dice.example("toy1"))
+
+
+def test_weights_that_agree_by_luck_keep_their_error():
+    gains = np.random.default_rng(0).normal(0, 0.7, (16, 20))
+    lucky = gains - 0.9 * gains.mean(1, keepdims=True)
+    assert mean_error(lucky.sum(1)) < 0.2
+    assert Chains(lucky, np.zeros((16, 1))).error > 1

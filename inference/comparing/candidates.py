@@ -8,6 +8,7 @@ import numpy as np
 
 from ...models import DensityNetwork, Dirichlet, DirichletMixture, Mixture, Model, Multinomial
 from ...models.kernels.tables import distinct_rows
+from ..fitting.result import Fit
 from ..integrating.marginal import Integrator
 from ..runtime import in_parallel
 from .ladder import Ladder
@@ -16,6 +17,9 @@ from .ranking import Marginals
 #: Mixtures of networks are tried while there are this many rows for each parameter.
 _ROWS_PER_PARAMETER = 10
 _CLEAR_LEAD = 10.0
+#: Scatter that multiplies the counts' variance by the first, on this many nonzero cells, rules out networks without.
+_HEAVY_SCATTER, _MANY_CELLS = 3.0, 1000
+_SLIGHT_SCATTER = 4 / 3
 
 
 def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
@@ -33,13 +37,18 @@ def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
         tried[model] = integrator.occupied_laplace(model)  # type: ignore[index]
         return tried[model]  # type: ignore[index]
 
-    _climb(ladders, value, tried[Multinomial()])
-    # A scatter network with little scatter is nearly a plain one, which may have been given up too soon.
-    if scattered.values and (size := scattered.best_size) not in plain.values:
-        sites = integrator.fit(scattered.make(size)).sites
-        if np.exp(sites["bias"] + np.sum(sites["loadings"] ** 2, 1) / 2).sum() > 3 * np.median(counts.totals):
-            plain.values[size], plain.cut_short = value(plain.make(size)), None
-            _climb(ladders, value, max(tried.values()))
+    def dispersion() -> float:
+        return _dispersion(integrator.fit(scattered.make(scattered.best_size))) if scattered.values else 1.0
+
+    in_parallel(partial(_step, value=value, leader=-np.inf), [scattered, mixtures])
+    # A network with scatter nests the one without, so it tells whether that is worth fitting.
+    ruled_out = counts.matrix.nnz > _MANY_CELLS and dispersion() > _HEAVY_SCATTER
+    _climb([scattered, mixtures] if ruled_out else ladders, value, max(tried.values()))
+    if scattered.values and (size := scattered.best_size) not in plain.values and dispersion() < _SLIGHT_SCATTER:
+        plain.values[size], plain.cut_short = value(plain.make(size)), None
+        _climb(ladders, value, max(tried.values()))
+    elif ruled_out:
+        plain.cut_short = f"the counts vary {dispersion():,.1f} times as much as those allow"
 
     if networks := [each for each in (plain, scattered) if each.values]:
         best = max(networks, key=lambda each: each.values[each.best_size])
@@ -66,22 +75,26 @@ def past_the_edge(integrator: Integrator, ladders: list[Ladder], marginals: Marg
     return None
 
 
+def _dispersion(fit: Fit) -> float:
+    """The variance of a typical row's counts about a scatter network's manifold, over that of a multinomial."""
+    alpha = np.exp(fit.sites["bias"] + np.sum(fit.sites["loadings"] ** 2, 1) / 2).sum()
+    return float((np.median(fit.fitted_counts().totals) + alpha) / (1 + alpha))
+
+
+def _step(ladder: Ladder, value: Callable[[Model], float], leader: float) -> bool:
+    """Try the next size, if any. A family takes its first sizes in one go, since they do not depend on the others."""
+    n_tried, starting = len(ladder.values), max(ladder.values, default=0) < 4
+    while size := ladder.next_size(-np.inf if starting else leader):
+        ladder.values[size] = value(ladder.make(size))
+        if not starting or size >= 4:
+            break
+    return len(ladder.values) > n_tried
+
+
 def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float) -> None:
-    """A family takes its first sizes at its own pace, since they do not depend on the other families."""
-
-    def step(ladder: Ladder) -> bool:
-        n_tried, starting = len(ladder.values), max(ladder.values, default=0) < 4
-        while size := ladder.next_size(-np.inf if starting else leader):
-            ladder.values[size] = value(ladder.make(size))
-            if not starting or size >= 4:
-                break
-        return len(ladder.values) > n_tried
-
-    # Two families go first, so that the leader's larger sizes can run beside the third.
-    in_parallel(step, ladders[:2])
     while True:
         leader = max(leader, *(max(ladder.values.values(), default=leader) for ladder in ladders))
-        if not any(in_parallel(step, ladders)):
+        if not any(in_parallel(partial(_step, value=value, leader=leader), ladders)):
             return
 
 

@@ -159,7 +159,9 @@ class _Plan:
 
 
 def _edge_note(ladder: Ladder, best: Model) -> str | None:
-    if not ladder.values or (len(ladder.values) == 1 and not ladder.cut_short):
+    if not ladder.values:
+        return ladder.cut_short and f"Networks without scatter were left out: {ladder.cut_short}."
+    if len(ladder.values) == 1 and not ladder.cut_short:
         return None
     largest = max(ladder.values)
     if best == ladder.make(largest) and (largest < ladder.natural_limit or best.n_components > 1):

@@ -28,7 +28,7 @@ class Ladder:
     #: The largest size that the table could use at all.
     natural_limit: int
     values: dict[int, float] = field(default_factory=dict)
-    #: Why growth stopped while the family was still improving, if it did.
+    #: Why the family was left out, or stopped growing while it was still improving.
     cut_short: str | None = None
 
     @property

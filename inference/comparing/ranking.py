@@ -62,14 +62,15 @@ def weigh(
         allowance = model.laplace_allowance(counts)
         if not (rough[name].reliable and integrator.peaks(model)[0].separated):
             return score(name) + 2 * allowance
-        # Laplace falls short by a similar share of its allowance throughout a family.
-        shares = [
-            (marginals[other].log_value + 2 * marginals[other].error - rough[other].log_value)
-            / models[other].laplace_allowance(counts)
-            for other in annealed
-            if models[other].family == model.family and allowance < 2 * models[other].laplace_allowance(counts)
-        ]
-        return score(name) + (max(1.15 * max(shares) * allowance, 0) + 3 if shares else allowance)
+        # Laplace falls short by a similar share of its allowance in neighbouring sizes of a family.
+        kin = {
+            other: models[other].laplace_allowance(counts) for other in annealed if models[other].family == model.family
+        }
+        nearest = min(kin, key=lambda other: abs(kin[other] - allowance), default=None)
+        if nearest is None or allowance >= 2 * kin[nearest]:
+            return score(name) + allowance
+        shortfall = marginals[nearest].log_value + 2 * marginals[nearest].error - rough[nearest].log_value
+        return score(name) + max(1.15 * shortfall * allowance / kin[nearest], 0) + 3
 
     def anneal(names: list[str], share: float) -> None:
         estimate = partial(integrator.estimate, method="annealing", effort=effort * share, fit_smaller=not searched)

@@ -15,7 +15,7 @@ from ..runtime import farmed_out, report
 
 #: The standard deviation of the log weights that one step of the pilot adds.
 _PILOT_STRIDE = 0.7
-_MAX_PILOT_STEPS, _LEAST_PILOT_BUDGET = 200, 1e10
+_MAX_PILOT_STEPS = 200
 _LAST_GAPS = (1 / 4, 1 / 16, 0)
 _MAX_LEAPS = 12
 _MAX_CHAINS = 8192
@@ -52,13 +52,21 @@ class Stage(NamedTuple):
 
 
 class Chains(NamedTuple):
-    log_weights: np.ndarray
+    gains: np.ndarray  # (chain, stage): what each stage adds to the log weight
     positions: np.ndarray
 
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self.gains.sum(1)
 
-def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float) -> Chains:
+    @property
+    def error(self) -> float:
+        """A few weights can agree by luck, but the variances of their many stages cannot all be low."""
+        return mean_error(self.log_weights, sum(map(_upper_variance, self.gains.T)))
+
+
+def anneal(path: Path, stages: list[Stage], rng: np.random.Generator, tolerance: float, budget: float) -> Chains:
     """Run chains until the log of their mean weight is within `tolerance`, or `budget` nanoseconds are spent."""
-    stages = _pilot(path, rng, int(np.clip(max(budget, _LEAST_PILOT_BUDGET) / (12 * path.work), 8, _MAX_PILOT_STEPS)))
     cost = path.work * sum(stage.n_leaps for stage in stages)  # of one batch at the pilot's pace
     # The variance of the log weights falls as the pace slows; near one it gives the least error for the work.
     # A few moves are always worth making, since they reach tails that the base would leave to rare, heavy weights.
@@ -68,7 +76,7 @@ def anneal(path: Path, rng: np.random.Generator, tolerance: float, budget: float
         kept += farmed_out(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
         budget -= 2 * cost * slowness
         chains = Chains(*map(np.concatenate, zip(*kept, strict=True)))
-        error = mean_error(chains.log_weights)
+        error = chains.error
         variance = max(_upper_variance(chains.log_weights), np.log1p(len(chains.log_weights) * error**2))
         n_chains, affordable = len(chains.log_weights), budget / (2 * cost * slowness)
         if (error < tolerance and n_chains >= 32) or affordable < 1 or n_chains >= _MAX_CHAINS:
@@ -83,13 +91,13 @@ def log_mean(log_weights: np.ndarray) -> float:
     return float(logsumexp(log_weights) - np.log(len(log_weights)))
 
 
-def mean_error(log_weights: np.ndarray) -> float:
+def mean_error(log_weights: np.ndarray, least_variance: float = 0.0) -> float:
     """The error of `log_mean`, allowing for heavy weights that have not turned up yet."""
     n = len(log_weights)
     if np.isfinite(log_weights).sum() < 2:
         return np.inf
     seen = np.sqrt(max(n * np.sum(softmax(log_weights) ** 2) - 1, 0) / (n - 1))
-    variance = _upper_variance(log_weights)
+    variance = max(_upper_variance(log_weights), least_variance)
     log_normal = np.sqrt(max(np.logaddexp(np.log1p(-1 / n), variance - np.log(n)), 0))
     # Beyond this spread even the heaviest of n weights falls short of their true mean.
     shortfall = max(np.sqrt(variance / 2) - np.sqrt(np.log(n)), 0) ** 2
@@ -102,7 +110,9 @@ def _upper_variance(log_weights: np.ndarray) -> float:
     return float(2 * np.mean(np.maximum(finite - np.median(finite), 0) ** 2)) if len(finite) else 1e6
 
 
-def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
+def pilot(path: Path, rng: np.random.Generator, budget: float) -> list[Stage]:
+    """Choose the stages, in about `budget` nanoseconds at most. They serve runs of any length."""
+    max_steps = int(np.clip(budget / (12 * path.work), 8, _MAX_PILOT_STEPS))
     stages: list[Stage] = []
     state = path.evaluate(path.draw(rng))
     stage, spread = Stage(0.0, 0.0, 1.0, 0.6), 0.0
@@ -117,7 +127,7 @@ def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
         shares = softmax((beta - stage.beta) * state.log_ratio)
         chosen = np.searchsorted(np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares))
         state, stage = State(*(part[chosen] for part in state)), stage._replace(beta=beta)
-        for _ in range(3):
+        for _ in range(2 if path.whitened else 3):
             if not path.whitened:
                 stage = stage._replace(centre=state.position.mean(0), scale=state.position.std(0) + 1e-9)
             state, acceptance = _move(path, state, stage, rng)
@@ -132,14 +142,14 @@ def _pilot(path: Path, rng: np.random.Generator, max_steps: int) -> list[Stage]:
 
 def _run(path: Path, stages: list[Stage], slowness: int, rng: np.random.Generator) -> Chains:
     state = path.evaluate(path.draw(rng))
-    log_weights, beta = np.zeros(len(state.position)), 0.0
-    for stage in stages:
+    gains, beta = np.zeros((len(stages), len(state.position))), 0.0
+    for stage, gain in zip(stages, gains, strict=True):
         for next_beta in np.linspace(beta, stage.beta, slowness + 1)[1:]:
-            log_weights += (next_beta - beta) * state.log_ratio
+            gain += (next_beta - beta) * state.log_ratio
             beta = next_beta
             if beta < 1:
                 state = _move(path, state, stage._replace(beta=beta), rng)[0]
-    return Chains(log_weights, state.position)
+    return Chains(gains.T, state.position)
 
 
 def _move(path: Path, state: State, stage: Stage, rng: np.random.Generator) -> tuple[State, float]:
@@ -166,7 +176,8 @@ def _move(path: Path, state: State, stage: Stage, rng: np.random.Generator) -> t
             momentum[lost] = 0
             proposal = path.evaluate(stage.centre + stage.scale * z)
             momentum = momentum + kick(proposal, z)
-        chance = np.nan_to_num(np.exp(np.minimum(start - energy(proposal, momentum), 0)))
+        gain: np.ndarray = np.minimum(start - energy(proposal, momentum), 0)
+        chance = np.nan_to_num(np.exp(gain))
     accepted = rng.random(len(chance)) < chance
     moved = (np.where(accepted, new.T, old.T).T for new, old in zip(proposal, state, strict=True))
     return State(*moved), float(chance.mean())

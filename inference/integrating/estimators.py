@@ -14,9 +14,19 @@ from ..density import Density
 from ..fitting.rows import RowIntegrals
 from ..gaussian import Gaussian
 from ..peaks import Peak, belongs, nearest_peak
-from ..variational import approximate, weighted_draws
+from ..variational import approximate, typical_gaussian, weighted_draws
 from . import routes
-from .annealing import anneal, log_mean, mean_error
+from .annealing import Stage, anneal, log_mean, mean_error, pilot
+
+#: Nanoseconds that a pilot run may take, however short the runs that follow it.
+PILOT_BUDGET = 1e10
+
+
+class Approach(NamedTuple):
+    """Where chains to a peak start, and the stages that they pass through."""
+
+    gaussian: Gaussian
+    stages: list[Stage]
 
 
 class Mass(NamedTuple):
@@ -58,14 +68,20 @@ def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -
     return _made_accurate(bound, peak.density, points[inside], np.zeros(inside.sum()), rng)
 
 
+def approach_to(peak: Peak, rng: np.random.Generator, budget: float) -> Approach:
+    gaussian = typical_gaussian(peak)
+    return Approach(gaussian, pilot(routes.from_peak(peak, gaussian), rng, budget))
+
+
 def annealed_from_peak(
-    peak: Peak, gaussian: Gaussian, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+    peak: Peak, approach: Approach, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> Mass:
-    chains = anneal(routes.from_peak(peak, gaussian), rng, tolerance, budget)
+    gaussian, stages = approach
+    chains = anneal(routes.from_peak(peak, gaussian), stages, rng, tolerance, budget)
     points = gaussian.place(chains.positions[:, : gaussian.size])
     log_shares = np.where(belongs(peak, peaks, points), log_occupied(peak.density, points), -np.inf)
     log_weights = chains.log_weights + log_shares
-    whole, error = log_mean(chains.log_weights), mean_error(chains.log_weights)
+    whole, error = log_mean(chains.log_weights), chains.error
     if np.isfinite(log_weights).sum() < 2:
         # The chains left for other peaks or copies: this one holds less than one chain's worth.
         return Mass(whole - np.log(len(points)), max(error, 1.0), False)
@@ -79,10 +95,9 @@ def annealed_from_prior(
     form: Density, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> tuple[Mass, float, np.ndarray]:
     """The whole mass, the log of its share in which no component is empty, and each peak's share."""
-    density = peaks[0].density
-    log_weights, points = anneal(routes.from_prior(form), rng, tolerance, budget)
-    points = points[:, : density.layout.size]
-    error = mean_error(log_weights)
+    density, path = peaks[0].density, routes.from_prior(form)
+    chains = anneal(path, pilot(path, rng, max(budget, PILOT_BUDGET)), rng, tolerance, budget)
+    log_weights, points, error = chains.log_weights, chains.positions[:, : density.layout.size], chains.error
     mass = Mass(log_mean(log_weights), error, error < 1)
     if not np.isfinite(error):
         return mass, 0.0, softmax([peak.log_mass for peak in peaks])

@@ -19,7 +19,6 @@ from ..fitting.result import Fit
 from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
 from ..runtime import Once, report
-from ..variational import typical_gaussian
 from . import estimators, routes
 from .checkpoints import Checkpoints
 from .estimators import Mass
@@ -33,6 +32,8 @@ _BUDGET = 4e10
 #: A part that Laplace puts this many nats below the largest is not worth refining.
 _NEGLIGIBLE = 7.0
 _STRANDED = 5.0
+#: An error this large hides all that lighter peaks could add.
+_SWAMPED = 2.0
 
 
 def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort: float = 1.0) -> MarginalLikelihood:
@@ -99,7 +100,9 @@ class Integrator:
 
     def can_anneal(self, model: Model, effort: float) -> bool:
         """Whether even a short run fits the budget."""
-        return 300 * routes.peak_route_work(self.peaks(model)[0]) < effort * _BUDGET
+        budget = effort * _BUDGET
+        # The second test costs a compilation, which a small table can do without.
+        return 32 * self._prior_route(model)[1] < budget or 300 * routes.peak_route_work(self.peaks(model)[0]) < budget
 
     def occupied_laplace(self, model: Model) -> float:
         """Laplace's value without the part in which components are empty: what this size adds."""
@@ -162,6 +165,8 @@ class Integrator:
             else:
                 mass = self._annealed_from_peak(peak, peaks, effort)
             yield Part(f"optimum {rank}", mass, [_member(peak, 1.0)])
+            if method == "annealing" and mass.error > _SWAMPED:
+                return
 
     def _annealed_from_peak(self, peak: Peak, peaks: list[Peak], effort: float) -> Mass:
         model, rank = peak.density.model, peaks.index(peak) + 1
@@ -169,7 +174,9 @@ class Integrator:
         def anneal() -> Mass:
             report(f"Annealing {model.name}")
             own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
-            start, rng = self._once(peak, lambda: typical_gaussian(peak)), self._rng(model, effort, rank)
+            # A comparison's rounds, up to unit effort, share one pilot.
+            budget, rng = max(effort, 1) * estimators.PILOT_BUDGET, self._rng(model, effort, rank)
+            start = self._once((peak, budget), lambda: estimators.approach_to(peak, self._rng(model, 0, rank), budget))
             return estimators.annealed_from_peak(peak, start, peaks, rng, *_allowed(peak, own_effort))
 
         return self.checkpoints.mass(model, [effort, rank, self.fit(model).sites], anneal)

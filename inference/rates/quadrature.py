@@ -74,7 +74,7 @@ def posterior_nodes(model: BetaBinomial, counts: Counts, size: int) -> Nodes:
         closer = _cells(*ends, _FINE_SPREADS if last else _COARSE)
         # A new spread's window takes in those of both its neighbours.
         after = np.searchsorted(log_spreads, closer).clip(1, _COARSE - 1)
-        low, high = np.minimum(low[after - 1], low[after]), np.maximum(high[after - 1], high[after])
+        low, high = low[[after - 1, after]].min(0), high[[after - 1, after]].max(0)
         log_spreads = closer
         low, high, mass = settle(log_spreads, low, high)
         if last:

@@ -62,6 +62,11 @@ class Slopes(NamedTuple):
         pull = self.curvature * change - self.coupling * self.q * (self.q * change).sum(0)
         return self._replace(gradient=self.gradient - pull)
 
+    @property
+    def steady_curvature(self) -> Any:
+        """With scatter, a count far above its mean has a negative curvature, which would send a step astray."""
+        return jnp.maximum(self.curvature, self.coupling * self.q / 2)
+
 
 @dataclass(frozen=True)
 class Integrand:

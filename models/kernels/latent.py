@@ -16,7 +16,9 @@ type Params = dict[str, Any]
 
 _MAX_NEWTON_STEPS = 100
 #: The most that one Newton step may move a logit.
-_MAX_MOVE = 4.0
+_MAX_MOVE = 2.0
+#: A row is far from its mode while a step promises more nats than this.
+_FAR = 10.0
 
 
 class Weighted(NamedTuple):
@@ -103,6 +105,8 @@ def find_modes(form: Integrand, params: Params, rows: Rows) -> Array:
         new_value, slopes = form.expand(rows, logits)
         new_value += log_normal(trial)
         gradient = loadings.T @ slopes.gradient - trial
+        if form.scatter:
+            slopes = slopes._replace(curvature=jnp.where(promised > _FAR, slopes.steady_curvature, slopes.curvature))
         newton = solve(posterior_whitener(loadings, slopes), gradient)
         # Logits that fall, or that stay far below the largest, cannot upset the quadratic model.
         change = loadings @ newton

@@ -20,7 +20,7 @@ type _Compressed = tuple[Any, Any, Any]  # data, indices, indptr
 
 def padded(values: np.ndarray) -> np.ndarray:
     """Lengthen a vector with zeros to one of a few sizes, so that similar tables share compiled code."""
-    step = max(1 << max(len(values).bit_length() - 4, 0), 64)
+    step = max(1 << max(len(values).bit_length() - 4, 0), 32)
     return np.pad(values, (0, step - len(values) % step))
 
 

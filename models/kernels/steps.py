@@ -43,8 +43,7 @@ def _category_information(form: Integrand, params: Params, rows: Rows, weights: 
     """
     modes = find_modes(form, params, rows)
     slopes = form.expand(rows, network_logits(params, modes))[1]
-    cells = jnp.maximum(slopes.curvature, slopes.coupling * slopes.q / 2)
     inputs = jnp.concatenate([jnp.ones((1, len(weights))), modes])
     whitener = posterior_whitener(params["loadings"], slopes)
     moments = inputs[:, None] * inputs + jnp.pad(matmul(transpose(whitener), whitener), [(1, 0), (1, 0), (0, 0)])
-    return moments @ (weights * cells).T
+    return moments @ (weights * slopes.steady_curvature).T

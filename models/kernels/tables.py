@@ -79,8 +79,10 @@ class DistinctRows:
         matrix = self.matrix[rows]
         extra = max(min(len(padded(self.totals[rows])), len(self.inverse), PART_ROWS) - matrix.shape[0], 0)
         matrix.resize(matrix.shape[0] + extra, matrix.shape[1])
-        per_row = [np.pad(part[rows], (0, extra)) for part in (self.multiplicity, self.log_coefficient, self.totals)]
-        cells = sparse.hstack([matrix, sparse.csr_array(per_row[-1][:, None])], format="csr")
+        multiplicity, log_coefficient, totals = (
+            np.pad(part[rows], (0, extra)) for part in (self.multiplicity, self.log_coefficient, self.totals)
+        )
+        cells = sparse.hstack([matrix, sparse.csr_array(totals[:, None])], format="csr")
         values, value_of_cell = np.unique(cells.data, return_inverse=True)
         keys = cells.indices.astype(np.int64) * len(values) + value_of_cell
         keys, pair_of_cell = np.unique(keys, return_inverse=True)
@@ -90,7 +92,9 @@ class DistinctRows:
         row_pairs = sparse.csr_array((sign, pair_of_cell, cells.indptr), (cells.shape[0], len(count)))
         one_hot = (np.ones(len(count)), category, np.arange(len(count) + 1))
         return PairTable(
-            *per_row,
+            multiplicity,
+            log_coefficient,
+            totals,
             SparseMatrix.from_scipy(matrix),
             SparseMatrix.from_scipy(row_pairs),
             SparseMatrix.from_scipy(sparse.csr_array(one_hot, (len(count), cells.shape[1]))),

@@ -87,7 +87,7 @@ def logos(result: Fit | pd.DataFrame, ax: Axes | None = None) -> Axes:
         else (_means(result)[1], result.categories)
     )
     ax, font = axes(ax, (min(1.5 + 0.45 * len(means), 12), 2.8)), FontProperties(family="monospace", weight="bold")
-    bits = np.log2(len(letters)) + np.sum(means * np.log2(np.maximum(means, 1e-300)), 1)
+    bits = np.log2(len(letters)) + (means * np.log2(means.clip(1e-300))).sum(1)
     for x, heights in enumerate(means * bits[:, None]):
         order = np.argsort(heights)
         for k, top in zip(order, np.cumsum(heights[order]), strict=True):

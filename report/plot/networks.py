@@ -72,4 +72,4 @@ def _arrows(ax: Axes, tips: np.ndarray, names: pd.Index) -> None:
     for name, tip, place in zip(names, tips, places, strict=True):
         ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "black", "linewidth": 0.7})
         ax.plot(*zip(tip, place, strict=True), color="black", linewidth=0.4, linestyle=":")
-        ax.text(*place, text(name, 20), fontsize="small", ha="left" if tip[0] > 0 else "right", va="center")
+        ax.text(place[0], place[1], text(name, 20), fontsize="small", ha="left" if tip[0] > 0 else "right", va="center")

@@ -85,9 +85,10 @@ def run(*command, cache=None):
 
 
 def time_call(name, folder):
-    whole, cpu, megabytes, output = run(sys.executable, "-c", CALL, name, folder, 1 if name in ONCE else 2)
+    n_calls = 1 if name in ONCE else 8 if name.startswith("read") else 2
+    whole, cpu, megabytes, output = run(sys.executable, "-c", CALL, name, folder, n_calls)
     (first, *again), quality = json.loads(output)
-    warm = f"{again[0]:.2f} s" if again else "not run"
+    warm = f"{np.median(again):.2f} s" if again else "not run"
     print(
         f"{name}: process {whole - sum(again):.1f} s, first call {first:.2f} s, warm {warm}; "
         f"{cpu / whole:.1f} cores, {megabytes:,.0f} MB; {quality}",

@@ -9,6 +9,8 @@ from scipy import sparse
 from .errors import InputError
 from .limits import MAX_COUNT
 
+_BLOCK = 2**17
+
 
 def as_table(values: Any) -> np.ndarray | sparse.sparray:
     if not sparse.issparse(values):
@@ -39,10 +41,10 @@ def checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse.
         matrix.eliminate_zeros()
     else:
         matrix = _compressed(numbers)
-    bad = np.flatnonzero(~((matrix.data >= 0) & (matrix.data <= MAX_COUNT)))
-    if len(bad):
-        row, column = np.searchsorted(matrix.indptr, bad[0], side="right") - 1, matrix.indices[bad[0]]
-        cell = matrix.data[bad[0]] if sparse.issparse(values) else values[row, column]
+    if not 0 <= matrix.data.min(initial=0) <= matrix.data.max(initial=0) <= MAX_COUNT:
+        bad = np.argmin((matrix.data >= 0) & (matrix.data <= MAX_COUNT))
+        row, column = np.searchsorted(matrix.indptr, bad, side="right") - 1, matrix.indices[bad]
+        cell = matrix.data[bad] if sparse.issparse(values) else values[row, column]
         problem = "missing" if pd.isna(cell) or cell == "" else repr(str(cell))
         raise InputError(
             f"The cell at row {str(rows[row])!r}, category {str(categories[column])!r} is {problem}; "
@@ -54,11 +56,14 @@ def checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse.
 
 
 def _compressed(values: np.ndarray) -> sparse.csr_array:
-    """Much faster than SciPy's own way, which goes through coordinates."""
-    filled, index = values != 0, np.int32 if values.size < 2**31 else np.int64
-    starts = np.zeros(len(values) + 1, index)
-    np.cumsum(np.einsum("ij->i", filled, dtype=index), out=starts[1:])
-    places = np.flatnonzero(filled)
-    columns: np.ndarray = places.astype(index)
-    columns -= columns // values.shape[1] * values.shape[1]  # twice as fast as %
-    return sparse.csr_array((values.ravel().take(places).astype(float), columns, starts), values.shape)
+    """Much faster than SciPy's own way, which goes through coordinates. Each block of rows stays in the cache."""
+    (n_rows, n_columns), index = values.shape, np.int32 if values.size < 2**31 else np.int64
+    size, height = np.count_nonzero(values), min(max(_BLOCK // n_columns, 1), n_rows)
+    data, columns, starts = np.empty(size), np.empty(size, index), np.zeros(n_rows + 1, index)
+    column_of = np.tile(np.arange(n_columns, dtype=index), height)
+    for top in range(0, n_rows, height):
+        filled = (block := values[top : top + height]) != 0
+        starts[top + 1 : top + height + 1] = starts[top] + np.einsum("ij->i", filled, dtype=index).cumsum()
+        places, own = np.flatnonzero(filled), slice(starts[top], starts[top + len(block)])
+        data[own], columns[own] = block.take(places), column_of.take(places)
+    return sparse.csr_array((data, columns, starts), values.shape)

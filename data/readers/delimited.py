@@ -17,7 +17,7 @@ from ..errors import InputError
 from . import hints
 
 _SAMPLE_LINES = 100
-_PIECE = 2**22
+_PIECE = 2**21
 _UNCLEAR = "its first line may be names or values. Say which with header=True or False (--header, --no-header)."
 
 
@@ -101,7 +101,10 @@ def _parsed(text: str, top: int, separator: str, n_columns: int, as_written: set
     cuts = [text.find("\n", near) + 1 for near in range(top + _PIECE, 0 if quoted else len(text), _PIECE)]
     edges = [top, *sorted({*cuts, len(text)} - {0})]
 
-    def parse(start: int, stop: int) -> pd.DataFrame:
+    first_cells = next(_records(first_line, separator), (0, []))[1]
+    words = as_written & {place for place, cell in enumerate(first_cells) if not hints.is_number(cell)}
+
+    def parse(start: int, stop: int, inferred: set[int] = words) -> pd.DataFrame:
         # Every piece starts with the first line, since pandas would take a longer one for having an index.
         piece = first_line * (start > top) + text[start:stop]
         frame = pd.read_csv(
@@ -109,10 +112,12 @@ def _parsed(text: str, top: int, separator: str, n_columns: int, as_written: set
             sep=r"\s+" if separator == " " else separator,
             names=range(n_columns),
             skipinitialspace=" " in piece,
-            dtype=dict.fromkeys(as_written, str),
+            dtype=dict.fromkeys(as_written - inferred, str),  # pandas is much quicker with text that it infers
             keep_default_na=False,
             na_values={place: [""] if place in as_written else hints.MISSING for place in range(n_columns)},
         )
+        if not all(pd.api.types.is_string_dtype(frame[place]) for place in inferred):
+            return parse(start, stop, set())
         return frame[1:] if start > top else frame
 
     cores = os.cpu_count()

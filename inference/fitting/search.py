@@ -34,7 +34,7 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         clusters = ClusterSearch(searched := _searchable(density, rng), cast(Mixture, model), rng)
         points = clusters.run(effort, smaller)
         if searched is density:
-            ends = farmed_out(lambda start: climb(density, start), points)
+            ends = _polished(density, points)
         else:
             slack = 5e-6 * len(density.counts)  # every step is dear here
             ends = farmed_out(lambda start: climb(density, climb(searched, start).point, tolerance=slack), points[:1])
@@ -53,6 +53,13 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         raise InputError(f"{model.name} gives these counts no finite probability from any starting point.")
     optima = distinct(density, ends)
     return Search(optima, n_runs, n_agreeing or sum(_same_hill(density, ends[0], end) for end in ends))
+
+
+def _polished(density: Density, points: list[np.ndarray]) -> list[Optimum]:
+    """Climb from each point. Only the best is worth the last thousandth of a nat."""
+    ends = farmed_out(partial(climb, density, tolerance=5e-3), points)
+    best, *rivals = sorted(ends, key=lambda end: -end.value)
+    return [climb(density, best.point), *rivals]
 
 
 def _restarted(density: Density, starts: Iterator[np.ndarray], effort: float) -> list[Optimum]:

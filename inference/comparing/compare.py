@@ -48,7 +48,8 @@ def compare(
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
     models : list of Model, or dict of name to Model, optional
         By default the multinomial, Dirichlet mixtures, networks with and without scatter and, given ten rows for
-        each parameter, mixtures of networks. Each family grows until it stops improving.
+        each parameter, mixtures of networks. Each family grows until it stops improving. Networks without scatter
+        are left out where the scatter is plainly needed.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
         "auto" anneals the models in contention, harder while the lead is in doubt, and leaves those far
         behind at Laplace's value. Any other method is used for every model.

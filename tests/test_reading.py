@@ -305,7 +305,8 @@ def test_a_table_parsed_in_pieces_accounts_for_every_line(tmp_path, monkeypatch,
             dice.read_counts(path)
 
 
-def test_a_long_tables_names_stay_text_after_a_first_word(tmp_path):
-    names = ["first", *(f"{k:07}" for k in range(400_000))]
+@pytest.mark.parametrize("first", ["first", '"first"'])  # a quoted table is not cut into pieces
+def test_a_long_tables_names_stay_text_after_a_first_word(tmp_path, first):
+    names = [first, *(f"{k:07}" for k in range(400_000))]
     (path := tmp_path / "long.csv").write_text("sample,a,b\n" + "".join(f"{name},3,1\n" for name in names))
-    assert dice.read_counts(path).rows.tolist() == names
+    assert dice.read_counts(path).rows.tolist() == ["first", *names[1:]]

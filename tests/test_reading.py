@@ -180,7 +180,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, content, m
         ("id,a,b\nx,1,-\ny,2,-\nz,3,4\n", "row 'x', category 'b' is '-'"),
         ("a,b,c\n", "no lines below"),
         ("", "empty"),
-        (gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip"),
         ("%%MatrixMarket matrix coordinate integer general\n9000000000 5 1\n1 1 1\n", "the limit is"),
     ],
 )
@@ -310,3 +310,16 @@ def test_a_long_tables_names_stay_text_after_a_first_word(tmp_path, first):
     names = [first, *(f"{k:07}" for k in range(400_000))]
     (path := tmp_path / "long.csv").write_text("sample,a,b\n" + "".join(f"{name},3,1\n" for name in names))
     assert dice.read_counts(path).rows.tolist() == ["first", *names[1:]]
+
+
+@pytest.mark.parametrize("title", ["Coin tosses\n\n", "Coin tosses,\n", "sep=,\n", "When,What\n"])
+def test_a_header_below_a_title_is_no_throw(tmp_path, title):
+    (path := tmp_path / "throws.csv").write_text(f"{title}year,throw\n1851,H\n1852,T\n1853,H\n1854,H\n")
+    assert dice.read_sequence(path).codes.tolist() == [0, 1, 0, 0]
+
+
+def test_a_first_rating_that_is_no_number_is_not_dropped(tmp_path):
+    (path := tmp_path / "ratings.csv").write_text("user,item,rating\nann,x,about 4\nann,y,3\nbob,x,2\ncy,z,5\n")
+    assert dice.read_ratings(path)["value"].tolist()[0] == "about 4"
+    with pytest.raises(dice.InputError, match="about 4"):
+        dice.factorize(dice.read_ratings(path))

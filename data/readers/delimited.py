@@ -163,8 +163,11 @@ def _table_start(records: list[list[str]], width: int) -> int:
         return spans(cells) and any(map(hints.is_number, cells[min(width - 1, 1) :])) and not cells[0].startswith("#")
 
     first = next((place for place, cells in enumerate(records) if holds_values(cells)), None)
+    if first is None and width > 1:  # symbols, perhaps beside numbered labels
+        first = next((place for place, cells in enumerate(records) if spans(cells) and hints.is_number(cells[0])), None)
     if first is None:
-        return next((place for place, cells in enumerate(records) if not cells[0].startswith("#")), 0)
+        full = (place for place, cells in enumerate(records) if _extent(cells) >= width and cells[0][:1] != "#")
+        return next(full, 0)
     for place in range(first - 1, -1, -1):
         cells = records[place]
         if cells[0].startswith("#"):
@@ -174,7 +177,8 @@ def _table_start(records: list[list[str]], width: int) -> int:
             # Above a header there are only titles, so a second full line of text means that this one is values.
             above = [own for own in records[:place] if _extent(own) >= width and not own[0].startswith("#")]
             unlike_names = _extent(cells) < width or not all(cells[1:width]) or any(map(hints.is_number, cells))
-            if not (above and (width > 3 or unlike_names)):
+            recurs = any(a == b != "" for line in records[first:] for a, b in zip(cells, line, strict=False))
+            if not (above and (width > 3 or unlike_names or recurs)):
                 return place
         elif place and spans(records[place - 1]) and any(map(hints.is_number, cells)):
             continue  # a short line of values, to be reported as such

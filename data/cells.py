@@ -1,15 +1,63 @@
-"""From any array to a sparse matrix of valid counts."""
+"""From any array to a labelled, sparse matrix of valid counts. `Counts` and its readers both build on this."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .errors import InputError
-from .limits import MAX_COUNT
+from .errors import InputError, first_names, require_at_most
+from .limits import MAX_CATEGORIES, MAX_COUNT, MAX_ROWS
 
 _BLOCK = 2**17
+
+
+class CheckedTable(NamedTuple):
+    """The parts of `Counts`, once their cells and shapes have been checked."""
+
+    matrix: sparse.csr_array
+    rows: pd.Index
+    categories: pd.Index
+    row_metadata: pd.DataFrame
+    category_metadata: pd.DataFrame
+    #: Whether the categories were given labels, and not merely numbered here.
+    named: bool
+
+
+def checked_table(
+    values: Any,
+    rows: Any = None,
+    categories: Any = None,
+    row_metadata: pd.DataFrame | None = None,
+    category_metadata: pd.DataFrame | None = None,
+) -> CheckedTable:
+    values, named = as_table(values), categories is not None
+    require_at_most("rows", values.shape[0], MAX_ROWS)
+    require_at_most("categories", values.shape[1], MAX_CATEGORIES)
+    rows = _labels(rows, values.shape[0], "row")
+    categories = _labels(categories, values.shape[1], "category")
+    if not categories.is_unique:
+        raise InputError(f"Category names repeat: {first_names(categories[categories.duplicated()])}.")
+    matrix = checked_matrix(values, rows, categories)
+    return CheckedTable(
+        matrix, rows, categories, _metadata(row_metadata, rows), _metadata(category_metadata, categories), named
+    )
+
+
+def require_counts(matrix: sparse.csr_array) -> None:
+    """Refuse what look like proportions or percentages."""
+    if np.array_equal(matrix.data, np.trunc(matrix.data)):
+        return
+    for kind, totals in (("row", matrix.sum(1)), ("category", matrix.sum(0))):
+        totals = totals[totals > 0]
+        # Dropping rare categories leaves proportions a little short of their total.
+        percentages = np.all(np.abs(totals - 100) < 1) or (len(totals) > 4 and np.all(np.abs(totals - 95) < 5.5))
+        if (totals.max() < 1.02 or percentages) and (kind == "row" or len(totals) > 2):
+            raise InputError(
+                f"These look like {'percentages' if percentages else 'proportions'}: each {kind} adds up to about "
+                f"{np.median(totals):.3g}. The models need the counts, whose size says how much each row knows. "
+                "If they truly are weighted counts, give Counts or read_counts weighted=True (--weighted)."
+            )
 
 
 def as_table(values: Any) -> np.ndarray | sparse.sparray:
@@ -53,6 +101,23 @@ def checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse.
     for part in (matrix.data, matrix.indices, matrix.indptr):
         part.flags.writeable = False
     return matrix
+
+
+def _labels(labels: Any, size: int, name: str) -> pd.Index:
+    index = pd.RangeIndex(size) if labels is None else pd.Index(labels)
+    if isinstance(index, pd.MultiIndex):
+        index = pd.Index(["/".join(map(str, label)) for label in index])
+    if len(index) != size:
+        raise InputError(f"There are {len(index)} {name} labels for a table with {size}.")
+    return index.rename(name)
+
+
+def _metadata(frame: pd.DataFrame | None, labels: pd.Index) -> pd.DataFrame:
+    if frame is None:
+        return pd.DataFrame(index=labels)
+    if len(frame) != len(labels):
+        raise InputError(f"There are {len(frame)} lines of {labels.name} metadata, not {len(labels)}.")
+    return frame.set_axis(labels)
 
 
 def _compressed(values: np.ndarray) -> sparse.csr_array:

@@ -10,12 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .cells import as_table, checked_matrix
+from .cells import CheckedTable, checked_table, require_counts
 from .errors import InputError, first_names, require_at_most
-from .limits import MAX_CATEGORIES, MAX_DENSE, MAX_ROWS
+from .limits import MAX_DENSE
 from .objects import unpacked
-
-RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
+from .readers.hints import RANKS
 
 type CountsLike = Counts | pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
 
@@ -60,25 +59,19 @@ class Counts:
         *,
         weighted: bool = False,
     ) -> None:
-        values, *own = unpacked(values)
         given = rows, categories, row_metadata, category_metadata
-        rows, categories, row_metadata, category_metadata = (
-            b if a is None else a for a, b in zip(given, own, strict=True)
-        )
-        values, named = as_table(values), categories is not None
-        require_at_most("rows", values.shape[0], MAX_ROWS)
-        require_at_most("categories", values.shape[1], MAX_CATEGORIES)
-        rows = _labels(rows, values.shape[0], "row")
-        categories = _labels(categories, values.shape[1], "category")
-        if not categories.is_unique:
-            raise InputError(f"Category names repeat: {first_names(categories[categories.duplicated()])}.")
+        if isinstance(values, CheckedTable) and all(part is None for part in given):
+            table = values  # a reader's own, which a second copy and check would only slow down
+        else:
+            values, *own = unpacked(values)
+            table = checked_table(values, *(b if a is None else a for a, b in zip(given, own, strict=True)))
         vars(self).update(
-            matrix=checked_matrix(values, rows, categories),
-            rows=rows,
-            _named=named,
-            categories=categories,
-            row_metadata=_metadata(row_metadata, rows),
-            category_metadata=_metadata(category_metadata, categories),
+            matrix=table.matrix,
+            rows=table.rows,
+            _named=table.named,
+            categories=table.categories,
+            row_metadata=table.row_metadata,
+            category_metadata=table.category_metadata,
         )
         if not weighted:
             self.require_counts()
@@ -107,19 +100,7 @@ class Counts:
 
     def require_counts(self) -> None:
         """Refuse what look like proportions or percentages."""
-        matrix = self.matrix
-        if np.array_equal(matrix.data, np.trunc(matrix.data)):
-            return
-        for kind, totals in (("row", matrix.sum(1)), ("category", matrix.sum(0))):
-            totals = totals[totals > 0]
-            # Dropping rare categories leaves proportions a little short of their total.
-            percentages = np.all(np.abs(totals - 100) < 1) or (len(totals) > 4 and np.all(np.abs(totals - 95) < 5.5))
-            if (totals.max() < 1.02 or percentages) and (kind == "row" or len(totals) > 2):
-                raise InputError(
-                    f"These look like {'percentages' if percentages else 'proportions'}: each {kind} adds up to about "
-                    f"{np.median(totals):.3g}. The models need the counts, whose size says how much each row knows. "
-                    "If they truly are weighted counts, give Counts or read_counts weighted=True (--weighted)."
-                )
+        require_counts(self.matrix)
 
     def require_dense(self) -> None:
         require_at_most("cells", self.shape[0] * self.shape[1], MAX_DENSE, "Take fewer rows, or drop rare categories.")
@@ -212,23 +193,6 @@ def in_order_of(labels: pd.Index, series: pd.Series) -> pd.Series:
     if not series.index.is_unique or not labels.isin(series.index).all():
         raise InputError(f"The Series' index must name each {labels.name} once: {first_names(labels)}.")
     return series.reindex(labels)
-
-
-def _labels(labels: Any, size: int, name: str) -> pd.Index:
-    index = pd.RangeIndex(size) if labels is None else pd.Index(labels)
-    if isinstance(index, pd.MultiIndex):
-        index = pd.Index(["/".join(map(str, label)) for label in index])
-    if len(index) != size:
-        raise InputError(f"There are {len(index)} {name} labels for a table with {size}.")
-    return index.rename(name)
-
-
-def _metadata(frame: pd.DataFrame | None, labels: pd.Index) -> pd.DataFrame:
-    if frame is None:
-        return pd.DataFrame(index=labels)
-    if len(frame) != len(labels):
-        raise InputError(f"There are {len(frame)} lines of {labels.name} metadata, not {len(labels)}.")
-    return frame.set_axis(labels)
 
 
 def _is_positional(labels: pd.Index) -> bool:

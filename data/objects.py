@@ -4,7 +4,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from .cells import CheckedTable
 from .errors import InputError
+from .readers.assembly import Options
+from .readers.grids import grid_of
+from .readers.hints import names_categories
+from .readers.layout import table_from
 
 
 class Unpacked(NamedTuple):
@@ -31,20 +36,15 @@ def unpacked(table: Any) -> Unpacked:
     if library == "xarray":
         return _from_xarray(table)
     if library == "polars":  # it has no index, so its names and metadata are columns, as in a file
-        from .readers.assembly import Options
-        from .readers.grids import grid_of
-        from .readers.layout import counts_from
-
-        counts = counts_from(grid_of(from_polars(table)), Options(weighted=True))
-        return Unpacked(counts.matrix, counts.rows, counts.categories, counts.row_metadata, counts.category_metadata)
+        table = table_from(grid_of(from_polars(table)), Options(weighted=True))
+    if isinstance(table, CheckedTable):
+        return Unpacked(table.matrix, table.rows, table.categories, table.row_metadata, table.category_metadata)
     if isinstance(table, pd.Series):
         table = table.to_frame().T
     return Unpacked(table, table.index, table.columns) if isinstance(table, pd.DataFrame) else Unpacked(table)
 
 
 def _from_xarray(array: Any) -> Unpacked:
-    from .readers.hints import names_categories
-
     if getattr(array, "ndim", None) != 2:
         raise InputError("Counts in xarray must be one DataArray with two dimensions.")
     array = array.T if names_categories(str(array.dims[0])) else array

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..counts import RANKS, Counts
+from ..cells import CheckedTable, checked_table, require_counts
 from ..errors import InputError, first_names
 from . import hints
+from .hints import RANKS
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def with_ranks(metadata: pd.DataFrame) -> pd.DataFrame:
 
 def assembled(
     values: Any, rows: Any, categories: Any, row_metadata: Any, category_metadata: Any, options: Options
-) -> Counts:
+) -> CheckedTable:
     """Labelled counts, once the layout is known."""
     if categories is not None and not categories.is_unique:
         _require_summing("category", categories, options)
@@ -61,15 +62,15 @@ def assembled(
         values = values.T
     with ThreadPoolExecutor(1) as pool:  # a million names take as long to check as their counts do to compress
         n_names = pool.submit(lambda: 0 if rows is None else len(rows.array.unique()))
-        counts = Counts(values, rows, categories, row_metadata, category_metadata, weighted=True)
+        counts = checked_table(values, rows, categories, row_metadata, category_metadata)
     if rows is not None and n_names.result() < len(rows) and options.repeats != "keep":
         _require_summing("row", rows, options)
         values, rows, row_metadata = _summed(counts.matrix, rows, row_metadata)
-        counts = Counts(values, rows, categories, row_metadata, category_metadata, weighted=True)
+        counts = checked_table(values, rows, categories, row_metadata, category_metadata)
     if options.totals is not False:
         counts = _without_totals(_without_totals(counts, 0, options.totals), 1, options.totals)
     if not options.weighted and values.dtype.kind not in "biu":
-        counts.require_counts()
+        require_counts(counts.matrix)
     return counts
 
 
@@ -87,24 +88,24 @@ def _summed(values: Any, labels: pd.Index, metadata: pd.DataFrame | None) -> tup
     codes, distinct = pd.factorize(labels)
     members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
     first = None if metadata is None else metadata[~labels.duplicated()]
-    return members @ Counts(values, weighted=True).matrix, distinct, first
+    return members @ checked_table(values).matrix, distinct, first
 
 
-def _without_totals(counts: Counts, axis: int, declared: bool | None) -> Counts:
+def _without_totals(counts: CheckedTable, axis: int, declared: bool | None) -> CheckedTable:
     """Drop a row or category that is the sum of the rest, if its name or the user says that it is a total."""
-    labels, size = (counts.rows, counts.categories)[axis], counts.shape[axis]
-    own_sums = counts.matrix.sum(0) if axis else counts.totals
+    labels, size = (counts.rows, counts.categories)[axis], counts.matrix.shape[axis]
+    own_sums = _sums(counts.matrix, axis)
     for place in sorted({0, size - 1, int(own_sums.argmax())}, reverse=True):
         name = str(labels[place]).lower()
         named = name in hints.TOTAL_NAMES
         if size < 2 or not (named or np.isclose(2 * own_sums[place], own_sums.sum(), rtol=1e-4)):
             continue
         line = (counts.matrix[:, [place]] if axis else counts.matrix[[place]]).toarray().ravel()
-        sums = counts.totals if axis else counts.matrix.sum(0)
+        sums = _sums(counts.matrix, 1 - axis)
         is_sum = np.allclose(2 * line, sums, rtol=1e-4)
         if (is_sum and (named or declared)) or (named and declared):
             kept = np.arange(size) != place
-            return counts[:, kept] if axis else counts[kept]
+            return _subset(counts, slice(None), kept) if axis else _subset(counts, kept, slice(None))
         if (is_sum and size > 2 and np.count_nonzero(line) > (2 if size > 3 else 4)) or (
             named and np.all(2 * line >= sums)
         ):
@@ -113,3 +114,18 @@ def _without_totals(counts: Counts, axis: int, declared: bool | None) -> Counts:
                 "Drop it with totals=True, or keep it with totals=False (--totals, --no-totals)."
             )
     return counts
+
+
+def _sums(matrix: sparse.csr_array, axis: int) -> np.ndarray:
+    """The total of each row, for axis 0, or of each category."""
+    return matrix.sum(0) if axis else matrix @ np.ones(matrix.shape[1])
+
+
+def _subset(counts: CheckedTable, rows: np.ndarray | slice, categories: np.ndarray | slice) -> CheckedTable:
+    return checked_table(
+        counts.matrix[rows, categories],
+        counts.rows[rows],
+        counts.categories[categories],
+        counts.row_metadata.iloc[rows],
+        counts.category_metadata.iloc[categories],
+    )

@@ -17,6 +17,7 @@ _ROW = (
 _CATEGORY_NAME = r"(otu|asv|zotu|denovo)[ _.-]?\d+|[0-9a-f]{32}|[kd]__.*|[acgt]{50,}"
 _TAXON_NAME = r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium|ales|vibrio)|[A-Z][a-z]+ [a-z]{4,}"
 _SAMPLE_NAME = r"(sample|plot|site|subject|patient|doc|[sde]rr)[ _.-]?\d+.*"
+RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "null", "NULL", "None")
 TOTAL_NAMES = {
     f"{start}{word}{end}"

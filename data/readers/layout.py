@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..counts import Counts
+from ..cells import CheckedTable, checked_table
 from ..errors import InputError, first_names
 from . import hints
 from .assembly import Options, assembled, with_ranks
@@ -18,7 +18,7 @@ from .grids import Grid, as_matrix
 _COUNT_TITLES = r"counts?|n|freq(uency)?|abundance|reads|values?|number"
 
 
-def counts_from(grid: Grid, options: Options) -> Counts:
+def table_from(grid: Grid, options: Options) -> CheckedTable:
     if [name.lower() for name in grid.names or ()][:3] == ["label", "group", "numotus"]:
         grid, options = _from_mothur(grid, options.sheet), replace(options, metadata=options.metadata or [])
     if options.metadata is None and _is_long(grid):
@@ -120,7 +120,7 @@ def _is_long(grid: Grid) -> bool:
     return False
 
 
-def _from_long(grid: Grid, options: Options) -> Counts:
+def _from_long(grid: Grid, options: Options) -> CheckedTable:
     labels = [grid.labels(place) for place in (0, 1)]
     if any(own.hasnans for own in labels):
         raise InputError("a line lacks its row or its category.")
@@ -137,7 +137,7 @@ def _from_long(grid: Grid, options: Options) -> Counts:
         pd.Index(labels[0].astype(str) + ", " + labels[1].astype(str)) if grid.columns[2].dtype.kind != "i" else None
     )
     values = _filled(as_matrix(grid.columns[2:]), lines, pd.Index(["count"]), options.blanks)
-    values = Counts(values, lines, ["count"], weighted=True).matrix.toarray()[:, 0]  # names any bad cell
+    values = checked_table(values, lines, ["count"]).matrix.toarray()[:, 0]  # names any bad cell
     return assembled(sparse.csr_array((values, (row, category))), rows, categories.astype(str), None, None, options)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from scipy import io as scipy_io
 
-from ..counts import Counts
+from ..cells import CheckedTable
 from ..errors import optional, require_at_most
 from ..files import as_text, reading
 from ..limits import MAX_CATEGORIES, MAX_ROWS
@@ -15,7 +15,7 @@ from . import hints
 from .assembly import Options, assembled, with_ranks
 
 
-def read_biom(path: Path, raw: bytes, options: Options) -> Counts:
+def read_biom(path: Path, raw: bytes, options: Options) -> CheckedTable:
     """Its observations are the categories."""
     biom = optional("biom", "biom")
     with reading(path, "BIOM"):
@@ -39,7 +39,7 @@ def read_biom(path: Path, raw: bytes, options: Options) -> Counts:
     return assembled(matrix, *labels, *map(metadata, axes), options)  # type: ignore[call-arg]
 
 
-def read_matrix_market(path: Path, raw: bytes, options: Options) -> Counts:
+def read_matrix_market(path: Path, raw: bytes, options: Options) -> CheckedTable:
     """It has no names, so it is taken as it stands unless `transpose` is set."""
     with reading(path, "Matrix Market"):
         *shape, n_entries = scipy_io.mminfo(io.BytesIO(raw))[:3]

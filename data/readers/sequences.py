@@ -14,7 +14,7 @@ from ..throws import Throws, as_throws, throws_of_text
 from . import hints
 from .assembly import Options
 from .grids import Grid, is_binary, read_grid
-from .layout import counts_from
+from .layout import table_from
 
 
 def read_sequence(
@@ -82,10 +82,10 @@ def _from_grid(grid: Grid, column: str | None) -> Any:
     if column is None and len(names) > 1 + labelled:
         metadata: list[Any] | None = [names[0] if grid.names else 0] if labelled else None
         try:
-            counts = counts_from(grid, Options(transpose=False, metadata=metadata))
+            counts = table_from(grid, Options(transpose=False, metadata=metadata))
         except InputError as error:
             raise InputError(f"{error} (read_counts has these options, and change_points takes its result.)") from None
-        steps = grid.labels(0) if labelled and len(counts) == len(first) else counts.rows
+        steps = grid.labels(0) if labelled and len(counts.rows) == len(first) else counts.rows
         return Counts(counts.matrix, steps, counts.categories, weighted=True)
     values = grid.labels(len(names) - 1 if column is None else grid.position(column))
     return values.set_axis(

@@ -10,7 +10,7 @@ from ..files import PathLike, as_text, plain_name, read_bytes, reading
 from .alignments import SUFFIXES, read_alignments
 from .assembly import Options
 from .grids import read_grid
-from .layout import counts_from
+from .layout import table_from
 
 
 def read_counts(
@@ -80,8 +80,10 @@ def read_counts(
         if raw.startswith((b"\x89HDF", b"{", b"%%MatrixMarket")) or plain_name(source).suffix.lower() == ".biom":
             from .matrices import read_biom, read_matrix_market  # slow to import
 
-            return (read_matrix_market if raw.startswith(b"%") else read_biom)(source, raw, options)
-        return counts_from(read_grid(source, raw, header=header, thousands=thousands, sheet=sheet), options)
+            table = (read_matrix_market if raw.startswith(b"%") else read_biom)(source, raw, options)
+        else:
+            table = table_from(read_grid(source, raw, header=header, thousands=thousands, sheet=sheet), options)
+    return Counts(table, weighted=True)  # the readers have checked for proportions, unless told not to
 
 
 def _is_alignment(path: Path, raw: bytes) -> bool:

@@ -6,9 +6,9 @@ from .examples import example
 from .ratings import Ratings, as_ratings
 from .readers.rates import read_rates
 from .readers.ratings import read_ratings
-from .readers.sequences import read_sequence
+from .readers.sequences import as_throws, read_sequence
 from .readers.tables import read_counts
-from .throws import Throws, as_throws
+from .throws import Throws
 
 __all__ = [
     "Counts",

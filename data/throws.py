@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,17 +74,13 @@ class Throws:
         return f"{len(self):,} {kind} of {len(self.faces):,} faces: {first_names(self.faces, 8)}"
 
 
-def as_throws(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
-    """From a list, array or Series of faces, a string with a character for each throw, a path, or a table."""
+def throws_of(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
+    """From a list, array or Series of faces, a string with a character for each throw, or a table. No file is read."""
     if isinstance(sequence, Throws):
         if faces is None:
             return sequence
         known = sequence.counts if sequence.codes is None else pd.Categorical.from_codes(sequence.codes, sequence.faces)
-        return as_throws(known if sequence.codes is None else pd.Series(known, sequence.steps), faces)
-    if isinstance(sequence, os.PathLike) or (isinstance(sequence, str) and _is_file_name(sequence)):
-        from .readers.sequences import read_sequence
-
-        return read_sequence(sequence, faces=faces)
+        return throws_of(known if sequence.codes is None else pd.Series(known, sequence.steps), faces)
     if isinstance(sequence, str):
         return throws_of_text(sequence, faces)
     if isinstance(sequence, pd.DataFrame) and sequence.shape[1] == 1:
@@ -114,20 +109,11 @@ def as_throws(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
     return _coded(series.index, codes, pd.Index(list(seen)), faces)
 
 
-def _is_file_name(text: str) -> bool:
-    """Letters and digits alone are throws, whatever files there are."""
-    if len(text) > 4096 or not set(text) & set("./\\"):
-        return False
-    if not os.path.exists(text) and os.path.splitext(text)[1][1:].isalpha() and len(set(text)) > 4:
-        raise InputError(f"There is no file {text!r}. If these characters are the throws, pass list(...) of them.")
-    return os.path.exists(text)
-
-
 def throws_of_text(text: str, faces: Sequence[Any] | None = None, unknown: str = "") -> Throws:
     """A character for each throw, with white space ignored; or words, if commas part them or a few recur."""
     words = text.replace(",", " ").split()
     if "," in text or (len(words) > 1 and max(map(len, words)) <= 2) or are_words(words):
-        return as_throws([int(word) for word in words] if all(map(str.isdecimal, set(words))) else words, faces)
+        return throws_of([int(word) for word in words] if all(map(str.isdecimal, set(words))) else words, faces)
     require_at_most("throws", sum(map(len, words)), MAX_THROWS)
     codes, seen = pd.factorize(np.frombuffer("".join(words).encode("utf-32-le"), np.uint32))
     symbols = [chr(code) for code in seen]

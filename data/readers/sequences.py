@@ -1,5 +1,6 @@
 """Sequences of throws from text, FASTA and tables."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +11,27 @@ import pandas as pd
 from ..counts import Counts
 from ..errors import InputError, first_names
 from ..files import PathLike, as_text, read_bytes, reading
-from ..throws import Throws, as_throws, throws_of_text
+from ..throws import Throws, throws_of, throws_of_text
 from . import hints
 from .assembly import Options
 from .grids import Grid, is_binary, read_grid
 from .layout import table_from
+
+
+def as_throws(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
+    """From a list, array or Series of faces, a string with a character for each throw, a path, or a table."""
+    if isinstance(sequence, os.PathLike) or (isinstance(sequence, str) and _is_file_name(sequence)):
+        return read_sequence(sequence, faces=faces)
+    return throws_of(sequence, faces)
+
+
+def _is_file_name(text: str) -> bool:
+    """Letters and digits alone are throws, whatever files there are."""
+    if len(text) > 4096 or not set(text) & set("./\\"):
+        return False
+    if not os.path.exists(text) and os.path.splitext(text)[1][1:].isalpha() and len(set(text)) > 4:
+        raise InputError(f"There is no file {text!r}. If these characters are the throws, pass list(...) of them.")
+    return os.path.exists(text)
 
 
 def read_sequence(
@@ -50,7 +67,7 @@ def read_sequence(
                 return _from_fasta(lines, faces)
             if len(lines) < 2 or (header is None and _is_wrapped(lines)):
                 return throws_of_text(re.sub("[;\t|]", ",", "\n".join(lines)), faces)
-        return as_throws(
+        return throws_of(
             _from_grid(read_grid(path, raw, header=header, thousands=thousands, sheet=sheet).without_total(), column),
             faces,
         )

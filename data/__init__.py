@@ -1,6 +1,7 @@
 """Counts, throws and ratings: their containers, their readers and the bundled examples."""
 
 from .counts import Counts, CountsLike, as_counts
+from .covariates import Covariates
 from .errors import InputError
 from .examples import example
 from .ratings import Ratings, as_ratings
@@ -13,6 +14,7 @@ from .throws import Throws
 __all__ = [
     "Counts",
     "CountsLike",
+    "Covariates",
     "InputError",
     "Ratings",
     "Throws",

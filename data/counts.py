@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .cells import CheckedTable, checked_table, require_counts
+from .covariates import Covariates
 from .errors import InputError, first_names, require_at_most
 from .limits import MAX_DENSE
 from .objects import unpacked
@@ -33,6 +35,11 @@ class Counts:
     weighted : bool
         Vouch for fractional counts that would otherwise be refused as proportions or percentages.
 
+    Attributes
+    ----------
+    covariates : Covariates
+        Empty unless `with_covariates` set them. Subsets keep them.
+
     Examples
     --------
     >>> counts = Counts([[5, 2, 0], [0, 1, 4]], categories=["a", "b", "c"])
@@ -47,6 +54,7 @@ class Counts:
     categories: pd.Index
     row_metadata: pd.DataFrame
     category_metadata: pd.DataFrame
+    covariates: Covariates
     _named: bool
 
     def __init__(
@@ -72,6 +80,7 @@ class Counts:
             categories=table.categories,
             row_metadata=table.row_metadata,
             category_metadata=table.category_metadata,
+            covariates=Covariates.empty(len(table.rows)),
         )
         if not weighted:
             self.require_counts()
@@ -105,6 +114,16 @@ class Counts:
     def require_dense(self) -> None:
         require_at_most("cells", self.shape[0] * self.shape[1], MAX_DENSE, "Take fewer rows, or drop rare categories.")
 
+    def with_covariates(self, covariates: Covariates) -> Counts:
+        """The same counts with these covariates in place of their own. Rows are matched by position."""
+        if not isinstance(covariates, Covariates):
+            raise InputError(f"Expected Covariates, not a {type(covariates).__name__}.")
+        if len(covariates) != len(self):
+            raise InputError(f"There are covariates for {len(covariates):,} rows, and counts for {len(self):,}.")
+        counts = copy(self)  # both are immutable, so they can share the table
+        vars(counts).update(covariates=covariates)
+        return counts
+
     def without_rare(self, min_rows: int = 1, min_total: float = 0) -> Counts:
         """Keep the categories that occur in at least `min_rows` rows, and at least `min_total` times in all."""
         holders = np.bincount(self.matrix.indices, minlength=self.shape[1])
@@ -134,7 +153,8 @@ class Counts:
             ~names.duplicated(keep=False), [f"{a} ({';'.join(b)})" for a, b in zip(names, words, strict=True)]
         )
         members = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
-        return Counts(self.matrix @ members, self.rows, names, self.row_metadata, lineage, weighted=True)
+        summed = Counts(self.matrix @ members, self.rows, names, self.row_metadata, lineage, weighted=True)
+        return summed.with_covariates(self.covariates)
 
     def matched_to(self, categories: pd.Index) -> Counts:
         """This table in the order of `categories`: by name, or by position if either side has no names."""
@@ -161,7 +181,7 @@ class Counts:
         """Select `[rows]` or `[rows, categories]` by integer position, slice, Boolean mask or name."""
         row_key, category_key = key if isinstance(key, tuple) else (key, slice(None))
         rows, categories = _positions(row_key, self.rows), _positions(category_key, self.categories)
-        return Counts(
+        subset = Counts(
             self.matrix[rows][:, categories],
             self.rows[rows],
             self.categories[categories],
@@ -169,6 +189,7 @@ class Counts:
             self.category_metadata.iloc[categories],
             weighted=True,
         )
+        return subset if self.covariates.is_empty else subset.with_covariates(self.covariates[rows])
 
     def __repr__(self) -> str:
         lines = [

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .inference.rates.result import Rates
     from .inference.runtime import progress
     from .inference.sampling.posterior import from_posterior, posterior
-    from .inference.storage import load
+    from .inference.saving.load import load
     from .models import (
         BetaBinomial,
         ChangeOfDie,
@@ -35,13 +35,21 @@ if TYPE_CHECKING:
         DiagonalImportance,
         Dirichlet,
         DirichletMixture,
+        Entropic,
         FactorModel,
+        Factory,
         KnownDie,
+        LogisticNormal,
         Mixture,
         Model,
         Multinomial,
+        Parts,
         PriorSamples,
+        ScaledDirichlet,
+        Scatter,
+        Sites,
         UnknownDie,
+        register,
     )
     from .report import plot
     from .report.page import write_report
@@ -65,10 +73,11 @@ _HOMES = {
     ".inference.rates.result": "Rates",
     ".inference.runtime": "progress",
     ".inference.sampling.posterior": "from_posterior posterior",
-    ".inference.storage": "load",
+    ".inference.saving.load": "load",
     ".report.page": "write_report",
     ".models": "BetaBinomial ChangeOfDie ConcentrationPrior Custom DensityNetwork DiagonalImportance "
-    "Dirichlet DirichletMixture FactorModel KnownDie Mixture Model Multinomial PriorSamples UnknownDie",
+    "Dirichlet DirichletMixture FactorModel KnownDie Mixture Model Multinomial PriorSamples UnknownDie "
+    "Entropic Factory LogisticNormal Parts ScaledDirichlet Scatter Sites register",
 }
 
 __all__ = [
@@ -83,18 +92,25 @@ __all__ = [
     "DiagonalImportance",
     "Dirichlet",
     "DirichletMixture",
+    "Entropic",
     "FactorModel",
     "Factorization",
+    "Factory",
     "Fit",
     "GroupComparison",
     "InputError",
     "KnownDie",
+    "LogisticNormal",
     "MarginalLikelihood",
     "Mixture",
     "Model",
     "Multinomial",
+    "Parts",
     "PriorSamples",
     "Rates",
+    "ScaledDirichlet",
+    "Scatter",
+    "Sites",
     "UnknownDie",
     "change_points",
     "compare",
@@ -115,6 +131,7 @@ __all__ = [
     "read_rates",
     "read_ratings",
     "read_sequence",
+    "register",
     "teaching",
     "write_report",
 ]

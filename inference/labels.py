@@ -1,6 +1,6 @@
 """Turn a model's described arrays into labelled ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..models import Model
+from ..models import Model, Params
+from ..models.base import Program
+from .core.tracing import run
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+def described(program: Program, describe: Callable[..., Params], sites: Params, design: Any) -> Params:
+    """What one of a summary's methods makes of unconstrained `sites`, with the learnt scales that are among them."""
+    ran = run(program.prior, design, sites)
+    learnt = {name: ran.trace[name]["value"] for name in sites if name not in ran.result and np.ndim(sites[name]) == 0}
+    return learnt | describe(ran.result, design)
 
 
 def labelled(
@@ -20,10 +29,10 @@ def labelled(
     """Name the axes that follow the `leading` ones. Those that are not categories are numbered from 0."""
     import xarray as xr  # slow to import, and many runs never need it
 
-    variables = {}
+    variables, dims = {}, model.summary.dims()
     for name, array in arrays.items():
-        unnamed = tuple(f"{name}_dim_{axis}" for axis in range(np.ndim(array) - len(leading)))
-        variables[name] = (leading + model.dims.get(name, unnamed), np.asarray(array))
+        unnamed = tuple(f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading)))
+        variables[name] = (leading + dims.get(name, unnamed), array)
     dataset = xr.Dataset(variables)
     return dataset.assign_coords(
         {
@@ -31,6 +40,11 @@ def labelled(
             for dim, size in dataset.sizes.items()
         }
     )
+
+
+def family_of(model: Model) -> str:
+    """What a model and its other sizes are called."""
+    return model.summary.family() or model.name
 
 
 @cache

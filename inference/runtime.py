@@ -62,7 +62,7 @@ def farmed_out[T, R](task: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 @contextmanager
-def in_background(task: Callable[[], None]) -> Iterator[None]:
+def in_background(task: Callable[[], object]) -> Iterator[None]:
     """Run `task` beside the block."""
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(task)

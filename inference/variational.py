@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import batches
-from .gaussian import Gaussian, gaussian_at
+from .core.gaussian import Gaussian, gaussian_at
 from .peaks import Peak
 from .runtime import report
 
@@ -37,7 +36,7 @@ def approximate(peak: Peak, rng: np.random.Generator) -> Approximation:
 
 def typical_gaussian(peak: Peak) -> Gaussian:
     """Laplace's Gaussian or, if the peak's mass lies far from its top, one that a few steps have moved there."""
-    rng, width = np.random.default_rng(0), batches.n_chains(peak.carrier)
+    rng, width = np.random.default_rng(0), peak.carrier.n_chains
 
     def log_ratios(gaussian: Gaussian) -> np.ndarray:
         draws = gaussian.place(rng.normal(size=(-(-16 // width), width, gaussian.size)))
@@ -65,9 +64,9 @@ def typical_gaussian(peak: Peak) -> Gaussian:
 
 def _descend(peak: Peak, start: Gaussian, rng: np.random.Generator, *, rough: bool) -> Approximation:
     """If `rough`, take a few steps on the peak's noisy target, at a rate that falls on a fixed schedule."""
-    n_draws = batches.n_chains(peak.carrier if rough else peak.density)
+    n_draws = (peak.carrier if rough else peak.integrated).n_chains
     target = partial(peak.noisy_target, rng=rng) if rough else peak.log_target
-    full_rank = start.size <= _FULL_RANK_UP_TO
+    full_rank = start.size <= _FULL_RANK_UP_TO and isinstance(start.root, np.ndarray)
     # In the start's whitened coordinates, a draw is centre + factor × noise.
     centre, factor = np.zeros(start.size), np.eye(start.size) if full_rank else np.ones(start.size)
 
@@ -100,7 +99,7 @@ def _descend(peak: Peak, start: Gaussian, rng: np.random.Generator, *, rough: bo
                 rate /= 2
             report("Variational inference")
 
-    whitener = np.linalg.solve(factor, start.whitener) if full_rank else start.whitener / factor[:, None]
+    whitener = np.linalg.solve(factor, start.whitener) if full_rank else start.whitener * (1 / factor[:, None])
     gaussian = replace(
         start,
         mean=start.place(centre),
@@ -115,7 +114,7 @@ def weighted_draws(
     peak: Peak, gaussian: Gaussian, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Independent draws from `gaussian`, and the log ratio of the peak's target to it at each."""
-    width = batches.n_chains(peak.density)
+    width = peak.integrated.n_chains
     points = gaussian.place(rng.normal(size=(-(-size // width) * width, gaussian.size)))
     values = np.concatenate([peak.log_target(batch)[0] for batch in np.split(points, len(points) // width)])
     return points[:size], (values - gaussian.log_prob(points))[:size]

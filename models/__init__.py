@@ -1,16 +1,23 @@
-"""The models, each a NumPyro program that also tells inference what it needs to know."""
+"""The models, each a NumPyro program, and the parts from which new ones are made."""
 
 from .base import Model, Params
 from .custom import Custom
-from .dirichlet import Dirichlet
 from .factors import FactorModel
 from .gambler import ChangeOfDie, KnownDie, UnknownDie
 from .kernels.rules import DiagonalImportance, PriorSamples
-from .mixture import DirichletMixture, Mixture
-from .multinomial import Multinomial
-from .network import DensityNetwork
-from .priors import ConcentrationPrior
+from .parts.factory import Factory, Parts
+from .parts.intercepts import ConcentrationPrior
+from .parts.priors import Sites
+from .parts.scatter import Scatter
 from .rates import BetaBinomial
+from .recipes.dirichlet import Dirichlet
+from .recipes.entropic import Entropic
+from .recipes.mixture import DirichletMixture, Mixture
+from .recipes.multinomial import Multinomial
+from .recipes.network import DensityNetwork
+from .recipes.normal import LogisticNormal
+from .recipes.scaled import ScaledDirichlet
+from .specs import register
 
 __all__ = [
     "BetaBinomial",
@@ -21,12 +28,20 @@ __all__ = [
     "DiagonalImportance",
     "Dirichlet",
     "DirichletMixture",
+    "Entropic",
     "FactorModel",
+    "Factory",
     "KnownDie",
+    "LogisticNormal",
     "Mixture",
     "Model",
     "Multinomial",
     "Params",
+    "Parts",
     "PriorSamples",
+    "ScaledDirichlet",
+    "Scatter",
+    "Sites",
     "UnknownDie",
+    "register",
 ]

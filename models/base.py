@@ -1,279 +1,39 @@
 """The protocol between models and inference.
 
-Inference sees a model as a density over a dictionary of unconstrained arrays. Everything else that it needs,
-such as starting points and symmetries, it asks for through the methods here; it never asks for a class.
+Inference runs a model's NumPyro `Program`, and learns shapes, constraints and prior draws from its trace. What a trace
+cannot tell, such as symmetries or a quick Hessian, comes from separate objects, each with a generic default.
+
+`Rows`, `Curvature` and `Summary` take ``params``: the values of the sites on which the likelihood depends. A
+`Symmetry` and the starting points use ``sites``: the unconstrained values of every site.
 """
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to
 
 from ..data import Counts, InputError, Throws, as_counts
 from .specs import identity
 
+if TYPE_CHECKING:
+    from .parts.clusters import Clusters
+
 type Params = dict[str, Any]
-type Table = Any  # a model's own arrangement of the counts: any pytree
 
 _HANDLERS = RLock()
 
 
-class Padding(NamedTuple):
-    """A model as a wider one with idle components or latents, so that several sizes share compiled code."""
-
-    model: Model
-    n_used: int = 0
-    params: Callable[[Params], Params] = dict  # each number is a constant, plus at most one of the originals
-    table: Callable[[Table], Table] = lambda table: table
-
-
-class Explicit(NamedTuple):
-    """A table on which the program has one more site, ``noise``, whose prior is standard normal."""
-
-    table: Table
-    shape: tuple[int, ...]
-    work: float
-
-
-class Model(ABC):
-    """A NumPyro program for a table of counts. Models are immutable and compare by their settings."""
-
-    #: Rows are shared among this many interchangeable components.
-    n_components = 1
-    #: Whether the posterior is known to have one mode and no symmetry.
-    unimodal = False
-    #: Whether `align` and `log_copies` account for every symmetry.
-    symmetries_known = True
-    #: Directions in the parameters along which the likelihood never changes.
-    n_redundant = 0
-    #: Whether `row_log_prob` is final, or `replicated` gives a better value.
-    exact = True
-    #: Whether `exact_log_marginal` is there.
-    has_exact_marginal = False
-    #: What `row_latents` has one column for.
-    latent_name = "latent"
-
-    # -- The program
-
-    @property
-    @abstractmethod
-    def name(self) -> str:
-        """A short name for tables."""
-
-    @property
-    def family(self) -> str:
-        """What this model and its other sizes are called, in the plural."""
-        return self.name
-
-    def as_counts(self, data: Any) -> Counts:
-        """What a user's data mean to this model."""
-        return data.counts if isinstance(data, Throws) else as_counts(data)
-
-    def exact_log_marginal(self, counts: Counts) -> float:
-        raise NotImplementedError
-
-    @abstractmethod
-    def prepare(self, counts: Counts) -> Table:
-        """Arrange the counts for `program`."""
-
-    @abstractmethod
-    def program(self, table: Table) -> None:
-        """The NumPyro program, on prepared counts."""
-
-    @abstractmethod
-    def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
-        """The unconstrained shape of each latent site."""
-
-    def log_terms(self, params: Params, table: Table) -> tuple[Array, Array]:
-        """The log prior, with its Jacobian, and the log likelihood, by running the program."""
-        trace, log_prior = self._trace(params, table)
-        log_likelihood = jnp.zeros(())
-        for site in trace.values():
-            if site["type"] == "sample":
-                term = jnp.sum(site_log_prob(site))
-                if site["is_observed"]:
-                    log_likelihood += term
-                else:
-                    log_prior += term
-        return log_prior, log_likelihood
-
-    def _trace(self, params: Params, table: Table) -> tuple[dict[str, Any], Array]:
-        """The program's sites at unconstrained `params`, and the log Jacobian of constraining them."""
-        jacobians = [jnp.zeros(())]
-
-        def constrained(site: dict[str, Any]) -> Array | None:
-            if site["type"] != "sample" or site["name"] not in params:
-                return None
-            transform, free = biject_to(site["fn"].support), params[site["name"]]
-            value = transform(free)
-            jacobians.append(jnp.sum(transform.log_abs_det_jacobian(free, value)))
-            return value
-
-        trace = trace_program(handlers.substitute(self.program, substitute_fn=constrained), table)
-        return trace, sum(jacobians[1:], jacobians[0])
-
-    @abstractmethod
-    def draw_prior(self, key: Array, table: Table) -> Params:
-        """One unconstrained draw from the prior."""
-
-    # -- Rows
-
-    @abstractmethod
-    def row_log_prob(self, params: Params, table: Table) -> Array:
-        """The log probability of each of the table's rows, with its latents integrated out."""
-
-    def require_independent_rows(self, counts: Counts) -> None:
-        """Refuse to go on unless the parameters apply to any rows, and not only to those fitted."""
-        return
-
-    def row_index(self, counts: Counts) -> np.ndarray:
-        """For each row of the counts, its position in the prepared table."""
-        return np.arange(len(counts))
-
-    def parts(self, counts: Counts, *, accurate: bool = False) -> list[Table]:
-        """Tables for the `padding`'s model that share out the rows in order. The last may end in rows of no weight.
-
-        The `accurate` ones are for `replicated`.
-        """
-        return [self.prepare(counts)]
-
-    def replicated(self, function: Callable[[Table], Any], table: Table) -> Any:
-        """Stack `function` over independent, accurate rules for the rows' integrals; over one if they are exact."""
-        return jax.tree.map(lambda value: value[None], function(table))
-
-    def explicit(self, counts: Counts, near: Params | None) -> Explicit | None:
-        """The program with the rows' latents as sites, if that is cheaper to anneal `near` there, or anywhere."""
-        return None
-
-    def row_means(self, params: Params, table: Table) -> Array:
-        """Each row's posterior mean probabilities, (row, category)."""
-        raise InputError(f"{self.name} does not predict probabilities.")
-
-    def row_latents(self, params: Params, table: Table) -> Array:
-        """Each row's class probabilities, or the posterior means of its latents."""
-        raise InputError(f"{self.name} has no latents; predict gives each row's probabilities.")
-
-    def draw_counts(self, key: Array, params: Params, totals: Array, table: Table = None) -> Array:
-        """New rows with the given totals. `table` is given if they are to replicate its rows."""
-        raise InputError(f"{self.name} cannot simulate new rows.")
-
-    # -- Search
-
-    @abstractmethod
-    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
-        """Starting points for an optimiser, the most promising first. There may be no end to them."""
-
-    def step_scales(self, params: Params, table: Table, floor: Array) -> Params:
-        """What `precondition` needs near `params`: by default, one over each parameter's curvature.
-
-        `floor` is the least curvature that any direction has.
-        """
-        return {name: jnp.ones_like(value) for name, value in params.items()}
-
-    def precondition(self, gradient: Params, scales: Params) -> Params:
-        """A guess at the Newton step. It takes NumPy or JAX arrays, with any leading axes."""
-        return {name: slope * scales[name] for name, slope in gradient.items()}
-
-    def likelihood_hessian(self, params: Params, counts: Counts) -> np.ndarray | None:
-        """The log likelihood's Hessian in the flattened sites, if there is a quicker way than differencing.
-
-        It may be approximate unless the model is `exact`.
-        """
-        return None
-
-    def work(self, counts: Counts) -> float:
-        """Roughly the nanoseconds that one gradient takes. Budgets use this, and never the clock."""
-        return 50.0 * counts.shape[0] * counts.shape[1]
-
-    def laplace_allowance(self, counts: Counts) -> float:
-        """How far below the truth Laplace's value may lie. Mixtures on Twins need 0.025 nats a parameter."""
-        return 3.0 + 0.05 * sum(math.prod(shape) for shape in self.shapes(counts).values())
-
-    # -- Symmetries
-
-    def canonical(self, params: Params) -> Params:
-        """The conventional one among the parameters that give the same likelihood."""
-        return params
-
-    def reference(self, params: Params) -> Params:
-        """A point at or near `params` that no symmetry leaves in place, for others to be aligned to."""
-        return params
-
-    def align(self, params: Params, reference: Params) -> Params:
-        """The relabelling or rotation of `params` that lies closest to `reference`."""
-        return params
-
-    def orbit(self, reference: Params) -> list[Params]:
-        """Directions along which a continuous symmetry moves `reference`. Sites left out do not move."""
-        return []
-
-    def log_copies(self, params: Params, reference: Params) -> Any:
-        """The log number, or volume, of the copies that a point aligned to `reference` stands for.
-
-        It takes NumPy or JAX arrays, with any leading axes. A constant may come back as a plain number.
-        """
-        return 0.0
-
-    def with_components(self, n_components: int) -> Model:
-        """The same mixture with another number of components."""
-        raise NotImplementedError
-
-    # -- Sharing compiled code
-
-    def padding(self, counts: Counts) -> Padding:
-        return Padding(self)
-
-    def log_prior_of_padding(self, params: Params, n_used: Array) -> Array:
-        """What the idle components or latents add to the log prior."""
-        return jnp.zeros(())
-
-    # -- Reporting
-
-    @abstractmethod
-    def describe(self, params: Params, table: Table = None) -> dict[str, Array]:
-        """The quantities that users read, such as means and concentrations."""
-
-    def describe_draw(self, params: Params, table: Table = None) -> dict[str, Array]:
-        """The quantities to keep from a posterior draw."""
-        return self.describe(params, table)
-
-    def describe_pairs(self, params: Params) -> dict[str, Array]:
-        """Quantities for each pair of categories, kept from draws where they are not too large."""
-        return {}
-
-    @property
-    def dims(self) -> Mapping[str, tuple[str, ...]]:
-        """The axis names of the described quantities."""
-        return {}
-
-    def encode(self, values: Mapping[str, Any]) -> Params:
-        """The inverse of `describe`."""
-        raise InputError(f"The parameters of {self.name} cannot be set by hand.")
-
-    def remarks(self, params: Params, counts: Counts) -> list[str]:
-        """Sentences on anything in a fit that a user could misread."""
-        return []
-
-    def describe_priors(self) -> dict[str, str]:
-        """Each prior, in words."""
-        return {}
-
-    def with_prior_width(self, factor: float) -> Model:
-        """The same model with its priors `factor` times as wide, where it knows how."""
-        return self
-
-    # -- Identity: equal models share compiled code
+class Value:
+    """An immutable object that compares by its settings, so that equal ones share compiled code."""
 
     @cached_property
     def _identity(self) -> str:
@@ -283,13 +43,279 @@ class Model(ABC):
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._identity == other._identity
+        return isinstance(other, Value) and self._identity == other._identity
 
 
-def trace_program(program: Callable[..., None], table: Table) -> dict[str, Any]:
-    """Run a program and return its sites. NumPyro's handlers are shared, so threads take turns."""
-    with _HANDLERS:
-        return handlers.trace(program).get_trace(table)
+class Design(NamedTuple):
+    """The sizes of a model on a table, as Boolean masks over slots. None means that the model has no such axis.
+
+    The masks are run-time arguments, so every size that fits the same slots shares one compilation.
+    """
+
+    categories: Any
+    components: Any = None
+    latents: Any = None
+    terms: Any = None  # the columns of the rows' covariates
+    levels: Any = None  # the levels of all the rows' groupings, one after another
+    row_latents: Any = None  # (latent, row), where a sampler treats these as sites
+
+
+class Table(NamedTuple):
+    """A program's argument."""
+
+    design: Any
+    rows: Any  # the counts, in the arrangement that the model's `Rows` chose
+
+
+class Program(Value, ABC):
+    """A NumPyro program on a `Table`. It holds no sizes and no data."""
+
+    @abstractmethod
+    def __call__(self, table: Table) -> None: ...
+
+    @abstractmethod
+    def prior(self, design: Any) -> Params:
+        """Run the program as far as its last latent site, and return what the likelihood depends on.
+
+        Sites that only other priors depend on are marked by ``infer={"hyperparameter": True}``.
+        """
+
+
+class Rows(Value, ABC):
+    """Each row's likelihood, with its latents integrated out. It holds no sizes and no data."""
+
+    #: Whether `log_prob` is final, or `replicated` gives a better value.
+    exact = True
+    #: What `latents` has one column for.
+    latent_name = "latent"
+
+    @abstractmethod
+    def table(self, counts: Counts, design: Any) -> Any:
+        """Arrange the counts."""
+
+    @abstractmethod
+    def log_prob(self, params: Params, table: Any) -> Array:
+        """The log probability of each of the table's rows."""
+
+    def parts(self, counts: Counts, design: Any, *, accurate: bool = False) -> list[Any]:
+        """Tables that share out the rows in order. The last may end in rows of no weight.
+
+        The `accurate` ones are for `replicated`.
+        """
+        return [self.table(counts, design)]
+
+    def index(self, counts: Counts) -> np.ndarray:
+        """For each row of the counts, its position in the table."""
+        return np.arange(len(counts))
+
+    def with_spare_slots(self, design: Any) -> Any:
+        """The design with idle slots added, up to a size that other models are likely to share."""
+        return design
+
+    def replicated(self, function: Callable[[Any], Any], table: Any) -> Any:
+        """Stack `function` over independent, accurate rules for the rows' integrals; over one if they are exact."""
+        return jax.tree.map(lambda value: value[None], function(table))
+
+    def with_latents(self, counts: Counts, design: Any, near: Params | None) -> Table | None:
+        """A table on which the program has the rows' latents as one more site, if it can.
+
+        Their prior is standard normal. Given parameters to work `near`, so roughly is their posterior.
+        """
+        return None
+
+    def require_independent(self, counts: Counts) -> None:
+        """Refuse to go on unless the parameters apply to any rows, and not only to those fitted."""
+        return
+
+    def means(self, params: Params, table: Any) -> Array:
+        """Each row's posterior mean probabilities, (row, category)."""
+        raise InputError("This model does not predict probabilities.")
+
+    def latents(self, params: Params, table: Any) -> Array:
+        """Each row's class probabilities, or the posterior means of its latents."""
+        raise InputError("This model has no latents; predict gives each row's probabilities.")
+
+    def simulate(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        """New rows with the given totals. `table` is given if they are to replicate its rows."""
+        raise InputError("This model cannot simulate new rows.")
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """The changes to the sites that leave the posterior as it is. By default none are known."""
+
+    #: Whether the methods below account for every symmetry.
+    known: bool = False
+    #: Whether the posterior is known to have one mode and no symmetry.
+    unimodal: bool = False
+    #: Directions along which the likelihood never changes.
+    n_redundant: int = 0
+
+    @property
+    def of_likelihood(self) -> Symmetry:
+        """The symmetries if the prior is ignored. Draws are aligned by these before they are shown."""
+        return self
+
+    def canonical(self, sites: Params) -> Params:
+        """The conventional one among the points that give the same likelihood."""
+        return sites
+
+    def most_probable(self, sites: Params) -> Params:
+        """The one among them that the prior favours."""
+        return sites
+
+    def reference(self, sites: Params) -> Params:
+        """A point at or near `sites` that no symmetry leaves in place, for others to be aligned to."""
+        return sites
+
+    def align(self, sites: Params, reference: Params) -> Params:
+        """The relabelling or rotation of `sites` that lies closest to `reference`."""
+        return sites
+
+    def orbit(self, reference: Params) -> list[Params]:
+        """Directions along which a continuous symmetry moves `reference`. Sites left out do not move."""
+        return []
+
+    def log_copies(self, sites: Params, reference: Params) -> Any:
+        """The log number, or volume, of the copies that a point aligned to `reference` stands for.
+
+        It takes NumPy or JAX arrays, with any leading axes. A constant may come back as a plain number.
+        """
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature(Value):
+    """What a model knows of its likelihood's second derivatives. By default, nothing."""
+
+    def measure(self, params: Params, table: Any, floor: Params) -> tuple[Params, Params]:
+        """Each parameter's information, which is minus the Hessian's diagonal, and what `precondition` needs.
+
+        `floor` is the curvature that the prior adds to each parameter.
+        """
+        return {}, {}
+
+    def precondition(self, gradient: Params, scales: Params) -> Params:
+        """A guess at the Newton step, in the sites for which it can do better than their information alone."""
+        return {}
+
+    def hessian(self, params: Params, counts: Counts, design: Any) -> np.ndarray | None:
+        """The log likelihood's Hessian in the flattened `params`, if there is a quicker way than differencing.
+
+        It may be approximate unless the rows are `exact`.
+        """
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Value):
+    """How a model's parameters are shown to users, and read back from them."""
+
+    def family(self) -> str | None:
+        """What this model and its other sizes are called, in the plural, if it has any."""
+        return None
+
+    def priors(self) -> dict[str, str]:
+        """Each prior, in words."""
+        return {}
+
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        """The axis names of the described quantities."""
+        return {}
+
+    def describe(self, params: Params, design: Any) -> dict[str, Array]:
+        """The quantities that users read, such as means and concentrations."""
+        return params
+
+    def describe_draw(self, params: Params, design: Any) -> dict[str, Array]:
+        """The quantities to keep from a posterior draw."""
+        return self.describe(params, design)
+
+    def describe_pairs(self, params: Params) -> dict[str, Array]:
+        """Quantities for each pair of categories, kept from draws where they are not too large."""
+        return {}
+
+    def describe_support(self, params: Params, information: Callable[[], Params], n_rows: int) -> dict[str, Any]:
+        """Quantities that depend on the rows' `information` on each parameter. It takes any leading axes."""
+        return {}
+
+    def encode(self, values: Mapping[str, Any]) -> Params:
+        """The inverse of `describe`."""
+        raise InputError("The parameters of this model cannot be set by hand.")
+
+    def remarks(self, params: Params, counts: Counts) -> list[str]:
+        """Sentences on anything in a fit that a user could misread."""
+        return []
+
+
+class Model(Value, ABC):
+    """A NumPyro program for a table of counts. Models are immutable and compare by their settings."""
+
+    #: Rows are shared among this many interchangeable components.
+    n_components = 1
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """A short name for tables."""
+
+    @property
+    @abstractmethod
+    def program(self) -> Program: ...
+
+    @property
+    @abstractmethod
+    def rows(self) -> Rows: ...
+
+    @abstractmethod
+    def design(self, counts: Counts) -> Any:
+        """What the program's prior needs to know of these counts."""
+
+    def as_counts(self, data: Any) -> Counts:
+        """What a user's data mean to this model."""
+        return data.counts if isinstance(data, Throws) else as_counts(data)
+
+    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params] | None:
+        """Starting points for an optimiser, the most promising first, or None for random ones.
+
+        There may be no end to them. Sites that are left out start at zero.
+        """
+        return None
+
+    def symmetry(self, design: Any) -> Symmetry:
+        return Symmetry()
+
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature()
+
+    @property
+    def clusters(self) -> Clusters | None:
+        """For a mixture, its M step and its other sizes."""
+        return None
+
+    @property
+    def summary(self) -> Summary:
+        return Summary()
+
+    def with_priors(self, *, width: float = 1.0, fixed: bool = False) -> Self:
+        """The same model with its priors `width` times as wide and, if `fixed`, with no scales to learn."""
+        return self
+
+    @property
+    def exact_log_marginal(self) -> Callable[[Counts], float] | None:
+        """log P(counts), where it has a closed form."""
+        return None
+
+
+def trace_program(program: Callable[..., Any], argument: Any) -> tuple[dict[str, Any], Any]:
+    """Run a program, and return its sites and its result. NumPyro's handlers are shared, so threads take turns."""
+    with _HANDLERS, handlers.trace() as sites:
+        return sites, program(argument)
+
+
+def is_latent(site: Mapping[str, Any]) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
 
 
 def site_log_prob(site: Mapping[str, Any]) -> Array:

@@ -1,6 +1,6 @@
 """A user's own NumPyro program, as a model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to
 
 from ..data import Counts, InputError
-from .base import Model, Params, site_log_prob, trace_program
+from .base import Model, Params, Program, Rows, Summary, Table, is_latent, site_log_prob, trace_program
 
 
 @jax.tree_util.register_static
@@ -49,8 +48,6 @@ class Custom(Model):
     function: Callable[[np.ndarray], Any]
     label: str
 
-    symmetries_known = False
-
     def __init__(self, program: Callable[[np.ndarray], Any], name: str | None = None) -> None:
         if not callable(program):
             raise InputError("Custom takes a NumPyro program: a function of the counts.")
@@ -63,71 +60,107 @@ class Custom(Model):
     def name(self) -> str:
         return self.label
 
-    def prepare(self, counts: Counts) -> _Concrete:
+    @property
+    def program(self) -> Program:
+        return _Program(self)
+
+    @property
+    def rows(self) -> Rows:
+        return _Rows(self)
+
+    @property
+    def summary(self) -> Summary:
+        return _Summary(self)
+
+    def design(self, counts: Counts) -> _Concrete:
+        """The counts themselves, once the program has been seen to draw from a proper prior on them."""
+        if not self._shapes(counts):
+            raise InputError(f"{self.name} has no latent sites to infer.")
         return _Concrete(counts)
 
-    def program(self, table: _Concrete) -> None:
-        self(table.counts)
-
-    def draw_prior(self, key: Array, table: _Concrete) -> Params:
-        params = {}
-        for name, site in trace_program(handlers.seed(self.program, key), table).items():
-            if site["type"] == "param":
-                raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
-            if site["type"] == "sample" and not site["is_observed"]:
-                if site["fn"].support.is_discrete:
+    def _shapes(self, counts: Counts) -> dict[str, Any]:
+        def draw() -> Params:
+            sites = trace_program(handlers.seed(self, 0), counts)[0]
+            for name, site in sites.items():
+                if site["type"] == "param":
+                    raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
+                if is_latent(site) and site["fn"].support.is_discrete:
                     raise InputError(f"{self.name}: the site {name!r} is discrete; sum it out in the program.")
-                params[name] = biject_to(site["fn"].support).inv(site["value"])
-        if not params:
-            raise InputError(f"{self.name} has no latent sites to infer.")
-        return params
+            return {name: site["value"] for name, site in sites.items() if is_latent(site)}
 
-    def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
         try:
             with jax.enable_x64(True):
-                sites = jax.eval_shape(lambda: self.draw_prior(jax.random.key(0), self.prepare(counts)))
+                return {name: value.shape for name, value in jax.eval_shape(draw).items()}
         except NotImplementedError as error:
             raise InputError(f"{self.name} has a prior that cannot be sampled; all must be proper.") from error
-        return {name: site.shape for name, site in sites.items()}
 
-    def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
-        shapes = self.shapes(counts)
-        while True:
-            yield {name: rng.uniform(-2, 2, shape) for name, shape in shapes.items()}
+    def _sites(self, params: Params, table: _Concrete) -> dict[str, Any]:
+        return trace_program(handlers.substitute(self, params), table.counts)[0]
 
-    def require_independent_rows(self, counts: Counts) -> None:
+
+@dataclass(frozen=True, eq=False)
+class _Program(Program):
+    model: Custom
+
+    def __call__(self, table: Table) -> None:
+        self.model(table.rows.counts)
+
+    def prior(self, design: _Concrete) -> Params:
+        return {
+            name: site["value"] for name, site in trace_program(self.model, design.counts)[0].items() if is_latent(site)
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows(Rows):
+    """What the observed sites say of each row."""
+
+    model: Custom
+
+    def table(self, counts: Counts, design: _Concrete) -> _Concrete:
+        return design
+
+    def _observed(self, params: Params, table: _Concrete) -> list[Any]:
+        return [
+            site
+            for site in self.model._sites(params, table).values()
+            if site["type"] == "sample" and site["is_observed"]
+        ]
+
+    def require_independent(self, counts: Counts) -> None:
         try:
-            independent = self.shapes(counts[[0, 0]]) == self.shapes(counts[[0, 0, 0]])
+            independent = self.model._shapes(counts[[0, 0]]) == self.model._shapes(counts[[0, 0, 0]])
         except (TypeError, ValueError):  # it holds something else of the fitted table's length
             independent = False
         if not independent:
-            raise InputError(f"{self.name} has latents or covariates for each row, so it cannot score new rows.")
+            raise InputError(f"{self.model.name} has latents or covariates for each row, so it cannot score new rows.")
 
-    def row_log_prob(self, params: Params, table: _Concrete) -> Array:
+    def log_prob(self, params: Params, table: _Concrete) -> Array:
         n_rows, rows = len(table.counts), jnp.zeros(len(table.counts))
-        for site in self._trace(params, table)[0].values():
-            if site["type"] == "sample" and site["is_observed"]:
-                log_prob = site_log_prob(site)
-                if log_prob.shape[:1] != (n_rows,):
-                    raise InputError(f"{self.name}: the site {site['name']!r} has no term for each row.")
-                rows += log_prob.reshape(n_rows, -1).sum(1)
+        for site in self._observed(params, table):
+            if (log_prob := site_log_prob(site)).shape[:1] != (n_rows,):
+                raise InputError(f"{self.model.name}: the site {site['name']!r} has no term for each row.")
+            rows += log_prob.reshape(n_rows, -1).sum(1)
         return rows
 
-    def row_means(self, params: Params, table: _Concrete) -> Array:
+    def means(self, params: Params, table: _Concrete) -> Array:
         """The paper's ratio of evidences, P(i | F) = P(F with one more i) / P(F), for ordered sequences."""
         cells = table.counts.matrix.toarray()
         more = (_Concrete(Counts(cells + one, weighted=True)) for one in np.eye(cells.shape[1]))
-        log_probs = jnp.stack([self.row_log_prob(params, each) for each in more], axis=1)
+        log_probs = jnp.stack([self.log_prob(params, each) for each in more], axis=1)
         return jax.nn.softmax(log_probs + np.log(cells + 1))
 
-    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
-        if table is not None:
-            for site in self._trace(params, table)[0].values():
-                if site["type"] == "sample" and site["is_observed"] and np.shape(site["value"]) == table.counts.shape:
-                    rows = site["fn"].expand(table.counts.shape[: 2 - len(site["fn"].event_shape)])
-                    return rows.sample(key)
-        return super().draw_counts(key, params, totals)
+    def simulate(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        for site in [] if table is None else self._observed(params, table):
+            if np.shape(site["value"]) == table.counts.shape:
+                return site["fn"].expand(table.counts.shape[: 2 - len(site["fn"].event_shape)]).sample(key)
+        return super().simulate(key, params, totals)
 
-    def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
-        sites = self._trace(params, table)[0].items()
+
+@dataclass(frozen=True, eq=False)
+class _Summary(Summary):
+    model: Custom
+
+    def describe(self, params: Params, design: _Concrete) -> dict[str, Array]:
+        sites = self.model._sites(params, design).items()
         return {name: site["value"] for name, site in sites if name in params or site["type"] == "deterministic"}

@@ -11,7 +11,8 @@ from numpyro import distributions as dist
 from ..data import Ratings, as_ratings
 from ..data.errors import require_at_most, require_integer
 from ..data.limits import MAX_LATENTS
-from .priors import require_scale
+from .parts.intercepts import require_scale
+from .specs import register
 
 #: The gamma priors, as (shape, rate), in units of the values' standard deviation.
 NOISE_PRIOR, SCALE_PRIOR = (1.0, 0.001), (1.0, 0.01)
@@ -25,6 +26,7 @@ class SideDesign(NamedTuple):
     freedom: float | None
 
 
+@register()
 @dataclass(frozen=True)
 class FactorModel:
     """x_mn = u_m · v_n + a_m + b_n + N(0, 1/τ), for values scaled to mean 0 and standard deviation 1.

@@ -5,7 +5,7 @@ Their data are a sequence of throws, or a table whose rows are counts in time or
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,15 +16,13 @@ import numpyro
 from jax import Array
 from numpy.typing import ArrayLike
 from numpyro import distributions as dist
-from numpyro import handlers
 from scipy.special import gammaln, logsumexp, xlogy
 
 from ..data import Counts, InputError, Throws, as_throws
-from .base import Model, Params, trace_program
+from .base import Curvature, Design, Model, Params, Program, Rows, Summary, Symmetry, Table
 from .kernels import segments
-from .rows import require_precision
-
-_SIMPLEX = dist.transforms.StickBreakingTransform()
+from .parts.factory import require_precision
+from .specs import register
 
 
 class Steps(NamedTuple):
@@ -78,8 +76,6 @@ def log_coefficients(throws: Throws) -> np.ndarray:
 class _Gambler(Model):
     """Each step is multinomial, given the die in play."""
 
-    has_exact_marginal = True
-    unimodal = True
     #: The names of the unknown dice.
     dice: tuple[str, ...] = ()
 
@@ -87,7 +83,7 @@ class _Gambler(Model):
         """The NumPyro program. The site ``throws`` is a factor that holds their log probability."""
         counts = self.as_counts(sequence)
         require_precision(counts.totals, counts.shape[1])
-        self.program(self.prepare(counts))
+        self.program(Table(self.design(counts), self.prepare(counts)))
 
     @property
     def name(self) -> str:
@@ -104,10 +100,27 @@ class _Gambler(Model):
             np.diff(cumulative, axis=0), cumulative[1:-1], log_coefficients(throws), weights - logsumexp(weights)
         )
 
-    def program(self, table: Steps) -> None:
-        prior = dist.Dirichlet(pseudocounts(getattr(self, "alpha", 1.0), range(table.counts.shape[1])))
-        dice = {name: numpyro.sample(name, prior) for name in self.dice}
-        numpyro.factor("throws", self.log_likelihood(dice, table))
+    def design(self, counts: Counts) -> Design:
+        return Design(np.ones(counts.shape[1], bool))
+
+    @property
+    def program(self) -> Program:
+        return _Program(self)
+
+    @property
+    def rows(self) -> Rows:
+        return _Rows(self)
+
+    @property
+    def curvature(self) -> Curvature:
+        return _Curvature()
+
+    @property
+    def summary(self) -> Summary:
+        return _Summary(self)
+
+    def symmetry(self, design: Design) -> Symmetry:
+        return Symmetry(known=True, unimodal=len(self.dice) < 2)
 
     def log_likelihood(self, dice: Params, table: Steps) -> Array:
         return self.step_log_probs(dice, table).sum()
@@ -119,51 +132,82 @@ class _Gambler(Model):
         """The probabilities in play, (step or 1, face)."""
         return dice["q"][None]
 
-    def shapes(self, counts: Counts) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(self.dice, (counts.shape[1] - 1,))
-
-    def draw_prior(self, key: Array, table: Steps) -> Params:
-        sites = trace_program(handlers.seed(self.program, key), table)
-        return {name: _SIMPLEX.inv(sites[name]["value"]) for name in self.dice}
+    def draw_dice(self, key: Array, dice: Params, table: Steps) -> Array:
+        """The probabilities in play in one replicate of the steps."""
+        return self.step_dice(dice, table)
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
         yield {name: _unconstrained(counts.matrix.sum(0) + 1) for name in self.dice}
 
-    def step_scales(self, params: Params, table: Steps, floor: Array) -> Params:
-        return dict.fromkeys(params, 1 / (table.counts.sum(0)[:-1] / 2 + 1))
-
-    def row_log_prob(self, params: Params, table: Steps) -> Array:
-        return self.step_log_probs(self.describe(params), table)
-
-    def row_means(self, params: Params, table: Steps) -> Array:
-        return jnp.broadcast_to(self.step_dice(self.describe(params), table), table.counts.shape)
-
-    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
-        if table is None:
-            return super().draw_counts(key, params, totals)
-        return jax.random.multinomial(key, totals, self.row_means(params, table)).astype(int)
-
-    def work(self, counts: Counts) -> float:
-        return counts.shape[0] * (20.0 + 4 * counts.shape[1])
-
-    def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
-        return {name: _SIMPLEX(params[name]) for name in self.dice}
-
     @property
-    def dims(self) -> Mapping[str, tuple[str, ...]]:
-        return dict.fromkeys(("q", "first", "second"), ("category",))
-
-    def describe_priors(self) -> dict[str, str]:
-        return dict.fromkeys(self.dice, f"Dirichlet({getattr(self, 'alpha', 1.0)})")
-
-    def exact_log_marginal(self, counts: Counts) -> float:
-        return self.log_marginal(Throws(counts.rows, counts.categories, None, counts))
+    def exact_log_marginal(self) -> Callable[[Counts], float]:
+        return lambda counts: self.log_marginal(Throws(counts.rows, counts.categories, None, counts))
 
     def log_marginal(self, throws: Throws) -> float:
         """log P(throws | this model), exactly."""
         raise NotImplementedError
 
 
+@dataclass(frozen=True, eq=False)
+class _Program(Program):
+    model: _Gambler
+
+    def prior(self, design: Design) -> Params:
+        prior = dist.Dirichlet(pseudocounts(getattr(self.model, "alpha", 1.0), range(len(design.categories))))
+        return {name: numpyro.sample(name, prior) for name in self.model.dice}
+
+    def __call__(self, table: Table) -> None:
+        numpyro.factor("throws", self.model.log_likelihood(self.prior(table.design), table.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows(Rows):
+    model: _Gambler
+
+    def table(self, counts: Counts, design: Design) -> Steps:
+        return self.model.prepare(counts)
+
+    def log_prob(self, params: Params, table: Steps) -> Array:
+        return self.model.step_log_probs(params, table)
+
+    def means(self, params: Params, table: Steps) -> Array:
+        return jnp.broadcast_to(self.model.step_dice(params, table), table.counts.shape)
+
+    def simulate(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
+        if table is None:
+            return super().simulate(key, params, totals)
+        dice_key, roll_key = jax.random.split(key)
+        dice = jnp.broadcast_to(self.model.draw_dice(dice_key, params, table), table.counts.shape)
+        return jax.random.multinomial(roll_key, totals, dice).astype(int)
+
+    def require_independent(self, counts: Counts) -> None:
+        if len(self.model.dice) > 1:
+            raise InputError("The steps of ChangeOfDie are in order, so it cannot score others; see change_points.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Curvature(Curvature):
+    def measure(self, params: Params, table: Steps, floor: Params) -> tuple[Params, Params]:
+        return {name: table.counts.sum() / len(params) / die for name, die in params.items()}, {}
+
+
+@dataclass(frozen=True, eq=False)
+class _Summary(Summary):
+    model: _Gambler
+
+    def priors(self) -> dict[str, str]:
+        return dict.fromkeys(self.model.dice, f"Dirichlet({getattr(self.model, 'alpha', 1.0)})")
+
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        return dict.fromkeys(("q", "first", "second"), ("category",))
+
+    def describe_draw(self, params: Params, design: Design) -> dict[str, Array]:
+        if isinstance(self.model, KnownDie):
+            return {"q": jnp.asarray(self.model._q(len(design.categories)))}
+        return params
+
+
+@register()
 @dataclass(frozen=True, eq=False)
 class KnownDie(_Gambler):
     """Every throw is of one die whose `probabilities` are known, in the order of the faces. By default it is fair.
@@ -183,13 +227,11 @@ class KnownDie(_Gambler):
     def step_dice(self, dice: Params, table: Steps) -> Array:
         return jnp.asarray(self._q(table.counts.shape[1]))[None]
 
-    def describe_draw(self, params: Params, table: Any = None) -> dict[str, Array]:
-        return {"q": self.step_dice({}, table)[0]}
-
     def log_marginal(self, throws: Throws) -> float:
         return float(xlogy(throws.totals, self._q(len(throws.faces))).sum() + log_coefficients(throws).sum())
 
 
+@register()
 @dataclass(frozen=True, eq=False)
 class UnknownDie(_Gambler):
     """Every throw is of one die, q ~ Dirichlet(alpha). Sites: ``q`` (face), ``throws``.
@@ -208,6 +250,7 @@ class UnknownDie(_Gambler):
         )
 
 
+@register()
 @dataclass(frozen=True, eq=False)
 class ChangeOfDie(_Gambler):
     """Throws 1 to a − 1 are of one die and throws a to N of another, each Dirichlet(alpha).
@@ -223,7 +266,6 @@ class ChangeOfDie(_Gambler):
     position_prior: ArrayLike | None = None
 
     dice = ("first", "second")
-    unimodal = False
 
     def log_joint(self, log_dice: Any, table: Steps) -> Array:
         """log P(a) + log P(throws | a, the dice), for each a, without the coefficients."""
@@ -249,17 +291,9 @@ class ChangeOfDie(_Gambler):
         first, second = (table.counts @ jnp.log(dice[name]) for name in self.dice)
         return table.log_coefficient - jnp.logaddexp(jnp.log1p(-changed) - first, jnp.log(changed) - second)
 
-    def draw_counts(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
-        if table is None:
-            return super().draw_counts(key, params, totals)
-        dice, (place_key, roll_key) = self.describe(params), jax.random.split(key)
-        changed = self._changed(dice, table) > jax.random.uniform(place_key)
-        return jax.random.multinomial(
-            roll_key, totals, jnp.where(changed[:, None], dice["second"], dice["first"])
-        ).astype(int)
-
-    def require_independent_rows(self, counts: Counts) -> None:
-        raise InputError("The steps of ChangeOfDie are in order, so it cannot score others; see change_points.")
+    def draw_dice(self, key: Array, dice: Params, table: Steps) -> Array:
+        changed = self._changed(dice, table) > jax.random.uniform(key)
+        return jnp.where(changed[:, None], dice["second"], dice["first"])
 
     def starts(self, counts: Counts, rng: np.random.Generator) -> Iterator[Params]:
         throws = Throws(counts.rows, counts.categories, None, counts)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import jax
@@ -13,13 +13,16 @@ from numpyro import distributions as dist
 
 from ..data import InputError
 from ..data.errors import require_positive
-from .base import Params
-from .dirichlet import Dirichlet
-from .rows import log_given
+from .base import Design, Params
+from .parts.factory import Factory, Parts
+from .parts.scatter import DirichletScatter
+from .parts.summaries import ConcentrationSummary, log_given
+from .specs import register
 
 
+@register()
 @dataclass(frozen=True, eq=False)
-class BetaBinomial(Dirichlet):
+class BetaBinomial(Factory):
     """n_j ~ Binomial(N_j, θ_j) with θ_j ~ Beta(α, β): the Dirichlet model of the two counts (n, N − n).
 
     The priors are on the logit of the mean rate, log(α / β) ~ N(0, logit_scale²), and on roughly the standard
@@ -36,43 +39,58 @@ class BetaBinomial(Dirichlet):
     0.5
     """
 
-    concentration_prior: None = field(default=None, init=False, repr=False)
+    zero_inflated: bool = field(default=False, init=False, repr=False)
     logit_scale: float = 5.0
     spread_scale: float = 1.0
 
     def __post_init__(self) -> None:
         require_positive("logit_scale", self.logit_scale)
         require_positive("spread_scale", self.spread_scale)
+        super().__post_init__()
 
     def __call__(self, counts: Any = None, trials: Any = None, **new_rows: Any) -> None:
         both = counts if trials is None else np.column_stack([counts, np.subtract(trials, counts)])
         super().__call__(both, **new_rows)
 
+    def parts(self) -> Parts:
+        return Parts(DirichletScatter(), intercept_prior=_RatePrior(self.logit_scale, self.spread_scale))
+
     @property
-    def name(self) -> str:
-        return "BetaBinomial"
+    def summary(self) -> "_RateSummary":
+        return _RateSummary(self.program)
 
-    def priors(self, n_categories: int) -> dict[str, dist.Distribution]:
-        if n_categories != 2:
-            raise InputError(f"BetaBinomial takes two categories, events and the rest, not {n_categories}.")
-        return {"log_concentration": _RatePrior(self.logit_scale, self.spread_scale)}
 
-    def describe(self, params: Params, table: Any = None) -> dict[str, Array]:
+@dataclass(frozen=True, eq=False)
+class _RateSummary(ConcentrationSummary):
+    def priors(self, *, mixed: bool = False) -> dict[str, str]:
+        return dict(zip(("rate", "spread"), super().priors()["concentration"].split("; "), strict=True))
+
+    def dims(self) -> Mapping[str, tuple[str, ...]]:
+        return {"log_concentration": ("category",), **dict.fromkeys(("alpha", "beta", "rate", "spread"), ())}
+
+    def describe(self, params: Params, design: Design) -> dict[str, Array]:
         alpha, beta = jnp.exp(params["log_concentration"])
         return {"alpha": alpha, "beta": beta, "rate": alpha / (alpha + beta), "spread": jnp.sqrt(1 / alpha + 1 / beta)}
-
-    @property
-    def dims(self) -> Mapping[str, tuple[str, ...]]:
-        return {}
 
     def encode(self, values: Mapping[str, Any]) -> Params:
         return {"log_concentration": np.array([log_given(values, name, 0) for name in ("alpha", "beta")])}
 
-    def describe_priors(self) -> dict[str, str]:
-        return {"rate": f"logit ~ N(0, {self.logit_scale:.3g}²)", "spread": f"HalfCauchy({self.spread_scale:.3g})"}
 
-    def with_prior_width(self, factor: float) -> "BetaBinomial":
-        return replace(self, logit_scale=factor * self.logit_scale, spread_scale=factor * self.spread_scale)
+@dataclass(frozen=True)
+class _RatePrior:
+    logit_scale: float
+    spread_scale: float
+
+    def __str__(self) -> str:
+        return f"logit ~ N(0, {self.logit_scale:.3g}²); HalfCauchy({self.spread_scale:.3g})"
+
+    def distribution(self, n_categories: int) -> dist.Distribution:
+        if n_categories != 2:
+            raise InputError(f"BetaBinomial takes two categories, events and the rest, not {n_categories}.")
+        return _LogConcentrations(self.logit_scale, self.spread_scale)
+
+    def widened(self, factor: float) -> "_RatePrior":
+        return _RatePrior(factor * self.logit_scale, factor * self.spread_scale)
 
 
 def log_concentration(logit: Any, log_spread: Any) -> Array:
@@ -80,7 +98,7 @@ def log_concentration(logit: Any, log_spread: Any) -> Array:
     return jnp.stack([jax.nn.softplus(logit), jax.nn.softplus(-logit)], -1) - 2 * log_spread[..., None]
 
 
-class _RatePrior(dist.Distribution):
+class _LogConcentrations(dist.Distribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = dist.constraints.real_vector
     pytree_aux_fields = ("logit_scale", "spread_scale")

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,45 @@ from numpyro import distributions
 from numpyro.distributions import transforms
 
 from ..data import InputError
+
+#: The classes that a saved file may name, and what each name at the command line makes.
+CLASSES: dict[str, type] = {}
+COMMAND_NAMES: dict[str, Callable[..., Any]] = {}
+
+
+def register[T: type](command_name: str | None = None) -> Callable[[T], T]:
+    """A decorator that lets a dataclass be saved and loaded and, given a `command_name`, chosen with ``-m``.
+
+    A model's fields may be numbers, text, arrays, NumPyro distributions and other registered classes. A fit of your own
+    model loads once the module that registers it has been imported.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import dicefactory as dice
+    >>> @register("my-dirichlet")
+    ... @dataclass(frozen=True, eq=False)
+    ... class MyDirichlet(dice.Dirichlet):
+    ...     pass
+    """
+
+    def add(kind: T) -> T:
+        if command_name in COMMAND_NAMES and (owner := _package(COMMAND_NAMES[command_name])) != _package(kind):
+            raise InputError(f"{owner} has already registered the name {command_name!r}.")
+        CLASSES[_key(kind)] = kind
+        if command_name:
+            COMMAND_NAMES[command_name] = kind
+        return kind
+
+    return add
+
+
+def _package(kind: Any) -> str:
+    return getattr(kind, "func", kind).__module__.partition(".")[0]
+
+
+def _key(kind: type) -> str:
+    return f"{_package(kind)}.{kind.__qualname__}"
 
 
 def to_spec(value: Any, *, portable: bool = True) -> Any:
@@ -23,25 +62,29 @@ def to_spec(value: Any, *, portable: bool = True) -> Any:
         return {"array": np.asarray(value).tolist()}
     kind = type(value)
     if (names := _setting_names(value)) is not None:
+        if portable and _key(kind) not in CLASSES and _numpyro_class(kind.__name__) is not kind:
+            raise InputError(f"{kind.__name__} cannot be saved until it is decorated with dicefactory.register().")
         settings = {name: to_spec(getattr(value, name), portable=portable) for name in names}
-        return {"from": kind.__module__.partition(".")[0], "class": kind.__qualname__, "settings": settings}
+        # A class that is defined again, as in a notebook, must not share the old one's compiled code.
+        return {"from": _package(kind) if portable else id(kind), "class": kind.__qualname__, "settings": settings}
     if portable:
         raise InputError(f"A model that holds a {kind.__name__} cannot be saved, because that is code.")
     return {"address": id(value)}
 
 
-def from_spec(spec: Any, classes: Mapping[str, Any]) -> Any:
-    """Rebuild a model from `to_spec`. Only `classes` and NumPyro's distributions are ever constructed."""
+def from_spec(spec: Any) -> Any:
+    """Rebuild a model from `to_spec`. Only registered classes and NumPyro's distributions are ever constructed."""
     if isinstance(spec, list):
-        return [from_spec(item, classes) for item in spec]
+        return [from_spec(item) for item in spec]
     if not isinstance(spec, dict):
         return spec
     if "array" in spec:
         return np.asarray(spec["array"])
-    kind = _numpyro_class(spec["class"]) if spec["from"] == "numpyro" else classes.get(spec["class"])
+    package, name = spec["from"], spec["class"]
+    kind = _numpyro_class(name) if package == "numpyro" else CLASSES.get(f"{package}.{name}")
     if kind is None:
-        raise InputError(f"This version has no {spec['class']!r}.")
-    return kind(**{name: from_spec(value, classes) for name, value in spec["settings"].items()})
+        raise InputError(f"No {name!r} is registered. Import the module of {package!r} that defines it, or upgrade.")
+    return kind(**{name: from_spec(value) for name, value in spec["settings"].items()})
 
 
 def identity(value: Any) -> str:

@@ -13,7 +13,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..data.files import PathLike, write_atomically
+from ..inference.labels import family_of
 from ..inference.text import plain
+from ..models.parts.factory import CountModel
 from . import plot
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
             "estimate reliable": "yes" if marginal.reliable else "NO",
             "notes": "; ".join(fit.remarks),
         }
-    priors = {(fit.model.family, site): prior for fit in fits.values() for site, prior in fit.priors.items()}
+    priors = {(family_of(fit.model), site): prior for fit in fits.values() for site, prior in fit.priors.items()}
     versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
@@ -78,7 +80,7 @@ def _pictures(fit: Any) -> Iterator[str]:
         yield _figure(partial(plot.components, fit), "The mean probabilities of the commonest categories.")
     if "loadings" in params and params["loadings"].dims == ("category", "latent") and params.sizes["latent"] > 1:
         yield _figure(partial(plot.biplot, fit), "The rows on the two strongest latents; arrows are categories.")
-    if hasattr(fit.model, "draw_log_q"):
+    if isinstance(fit.model, CountModel):
         yield _figure(partial(plot.predictive_check, fit), "The real rows against tables simulated from the fit.")
 
 

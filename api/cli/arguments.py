@@ -5,8 +5,9 @@ from typing import Any, NoReturn
 
 _TABLE = "a table of counts, one or more alignments, - for standard input, or example:NAME for toy1, toy2, pfam, twins"
 _MODEL = (
-    "multinomial, dirichlet, network:H or scatter:H (H latents; add ,hidden=K or ,df=NU), "
-    "mixture:C (C Dirichlets), or mixture:C:MODEL"
+    "multinomial, dirichlet, scaled-dirichlet, logistic-normal, entropic, network[:H] or scatter[:H] (H latents), "
+    "mixture:C (C Dirichlets), or mixture:C:MODEL; add options as in network,scatter=scaled or "
+    "dirichlet,learn_priors=false"
 )
 #: The options that go to `read_counts` under the same names.
 READING = "transpose header metadata totals blanks repeats thousands weighted sheet alphabet weighting max_gaps"
@@ -50,6 +51,14 @@ def _flat_file(group: Any) -> None:
 
 def _table(own: ArgumentParser) -> None:
     own.add_argument("table", metavar="TABLE", nargs="+", help=_TABLE)
+    own.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="one that registers your own models",
+    )
     add = (tables := own.add_argument_group("tables (needed only if the file is ambiguous)")).add_argument
     add("--transpose", action=BooleanOptionalAction, help="whether the file's lines are categories")
     _flat_file(tables)

@@ -1,9 +1,12 @@
 """The commands on tables of counts."""
 
+import json
 import re
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import nullcontext
+from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +14,23 @@ from ..data import Counts, InputError, example, read_counts
 from ..data.errors import optional
 from ..data.files import read_text, write_atomically
 from ..inference.text import table_text
-from ..models import DensityNetwork, Dirichlet, Mixture, Model, Multinomial
+from ..models import Mixture, Model
+from ..models.specs import COMMAND_NAMES
 from ..report import export
 from .arguments import READING
 
 #: What a command found: its text and its JSON, each made only if it is asked for.
 type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]]]
 
+_SHORT_OPTIONS = {"hidden": "n_hidden", "df": "latent_df"}
+
 
 def _read(arguments: Namespace) -> Counts:
+    for module in arguments.modules:
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot import {module}: {error}. Install it, or put its folder on PYTHONPATH.") from None
     first, *others = arguments.table
     if others or not first.startswith("example:"):
         counts = read_counts(arguments.table, **{name: getattr(arguments, name) for name in READING.split()})
@@ -69,7 +80,7 @@ def _fit(arguments: Namespace, counts: Counts) -> Outcome:
 
 def _rows(arguments: Namespace, counts: Counts) -> Outcome:
     from ..inference.fitting.result import Fit
-    from ..inference.storage import load
+    from ..inference.saving.load import load
 
     if not isinstance(fit := load(arguments.fit), Fit):
         raise InputError(f"{arguments.fit} holds another kind of result than the fit of a model of counts.")
@@ -94,20 +105,31 @@ def _rows(arguments: Namespace, counts: Counts) -> Outcome:
 
 
 def parse_model(text: str) -> Model:
-    network = r"(network|scatter):(\d+)(?:,hidden=(\d+))?(?:,df=(\d+\.?\d*))?"
-    form = rf"(?:mixture:(\d+)(?::|$))?(?:(multinomial|dirichlet)|{network})?"
-    if not text or (match := re.fullmatch(form, text.lower())) is None:
+    """[mixture:C:]NAME[:SIZE][,OPTION=VALUE ...], where NAME is any that a model registered."""
+    form = r"(?:mixture:(\d+)(?::|(?=,)|$))?([a-z][\w-]*)?(?::(\d+))?((?:,\w+=[^,=]+)*)"
+    match = re.fullmatch(form, text.lower())
+    if match is None or not (match[1] or match[2]) or (match[2] or "dirichlet") not in COMMAND_NAMES:
         raise InputError(
-            f"{text!r} is not a model. Try multinomial, dirichlet, mixture:4, network:2 or mixture:4:scatter:2."
+            f"{text!r} is not a model. The names are {', '.join(COMMAND_NAMES)}; "
+            "as in dirichlet, network:2, mixture:4 or mixture:4:scatter:2."
         )
-    n_components, plain, kind, n_latents, n_hidden, freedom = match.groups()
-    model: Multinomial | Dirichlet | DensityNetwork = Multinomial() if plain == "multinomial" else Dirichlet()
-    if kind:
-        latent_df = float(freedom) if freedom else None
-        model = DensityNetwork(
-            int(n_latents), scatter=kind == "scatter", n_hidden=int(n_hidden or 0), latent_df=latent_df
-        )
-    return Mixture(model, int(n_components)) if n_components else model
+    n_components, name, size, listed = match.groups()
+    pairs = (option.split("=") for option in listed.split(",")[1:])
+    options = {_SHORT_OPTIONS.get(key, key): _parse_value(value) for key, value in pairs}
+    options |= {"latent_df": float(options["latent_df"])} if isinstance(options.get("latent_df"), int) else {}
+    options |= {"n_latents": int(size)} if size else {}
+    make = COMMAND_NAMES[name or "dirichlet"]
+    if unknown := set(options) - set(signature(make).parameters):
+        raise InputError(f"{text!r} is not a model: {name or 'dirichlet'} has no option {min(unknown)!r}.")
+    return Mixture(make(**options), int(n_components)) if n_components else make(**options)
+
+
+def _parse_value(text: str) -> Any:
+    """A number, true or false; or else a word."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _parse_weight(text: str) -> tuple[str, float]:

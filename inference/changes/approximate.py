@@ -16,6 +16,16 @@ from ..runtime import in_parallel
 _MAX_UPDATES = 10_000
 
 
+class Approximation(NamedTuple):
+    """What a method other than the exact one makes of a single change."""
+
+    places: np.ndarray
+    converged: bool
+    tree: Any = None
+    dice: np.ndarray | None = None
+    bounds: np.ndarray | None = None
+
+
 def _chain(model: ChangeOfDie, warmup: int, draws: int, seed: Array, start: Array, alpha: Array, table: Steps) -> Any:
     totals = table.counts.sum(0)
 

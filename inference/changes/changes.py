@@ -14,8 +14,9 @@ from ...models import ChangeOfDie, KnownDie
 from ...models.gambler import per_face, pseudocounts
 from ..labels import labelled
 from . import approximate
+from .approximate import Approximation
 from .exact import Cuts
-from .result import Approximation, ChangePoints
+from .result import ChangePoints
 
 
 def change_points(
@@ -123,7 +124,7 @@ def _gibbs(cuts: Cuts, draws: int, warmup: int, chains: int, seed: int) -> Appro
     arrays = {"position": position, "first": dice[:, :, 0], "second": dice[:, :, 1]}
     tree = xr.DataTree.from_dict({"posterior": labelled(model, arrays, cuts.throws.faces, ("chain", "draw"))})
     r_hat, problems = check_mixing(tree)
-    stamped(tree, model.name, model.describe_priors(), "gibbs", seed, {"r_hat": r_hat}, problems)
+    stamped(tree, model.name, model.summary.priors(), "gibbs", seed, {"r_hat": r_hat}, problems)
     return Approximation(average, not problems, tree)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from ...models import KnownDie
 from .. import betas
 from ..labels import versions
 from ..text import Printable, plain, table_text
+from .approximate import Approximation
 from .exact import Cuts
 
 if TYPE_CHECKING:
@@ -25,16 +26,6 @@ if TYPE_CHECKING:
 
 #: A bias's marginal is a mixture over places. Beyond this many that matter, it takes evenly spaced quantiles.
 _MOST_PLACES = 20_000
-
-
-class Approximation(NamedTuple):
-    """What a method other than the exact one makes of a single change."""
-
-    places: np.ndarray
-    converged: bool
-    tree: xr.DataTree | None = None
-    dice: np.ndarray | None = None
-    bounds: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,9 +189,9 @@ class ChangePoints(Printable):
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file, atomically, that `load` reads."""
-        from ..storage import save
+        from .saved import write  # slow to import
 
-        save(self, path)
+        write(self, path)
 
     def __repr__(self) -> str:
         formats = {"log_marginal_likelihood": ",.3f", "log_bayes_factor": ",.3f", "probability": ".4f"}

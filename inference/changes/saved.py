@@ -1,18 +1,32 @@
 """Change points, as the groups of a netCDF file."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from ...data import Throws
+from ...data.files import PathLike
 from ...models import ChangeOfDie, KnownDie
-from .. import netcdf
+from ..saving import netcdf
+from ..saving.storage import write_tree
+from .approximate import Approximation
 from .exact import Cuts
-from .result import Approximation, ChangePoints
+
+if TYPE_CHECKING:
+    from .result import ChangePoints
+
+KIND = "change points"
 
 
-def to_groups(result: ChangePoints) -> netcdf.Groups:
+def write(result: ChangePoints, path: PathLike) -> None:
+    write_tree(KIND, _groups(result), path)
+
+
+def _groups(result: ChangePoints) -> netcdf.Groups:
     cuts, throws, rough = result._cuts, result.throws, result._approximation
     own = netcdf.arrays(
         steps=netcdf.labels_as_json(throws.steps),
@@ -34,7 +48,7 @@ def to_groups(result: ChangePoints) -> netcdf.Groups:
     return groups
 
 
-def from_tree(tree: xr.DataTree) -> ChangePoints:
+def read(tree: xr.DataTree, make: type[ChangePoints]) -> ChangePoints:
     own, steps, faces = netcdf.values(tree), netcdf.labels_from(tree["steps"]), netcdf.labels_from(tree["faces"])
     throws = Throws(
         steps, faces, own.get("codes"), netcdf.counts_from(tree["counts"], faces) if "counts" in tree else None
@@ -46,7 +60,7 @@ def from_tree(tree: xr.DataTree) -> ChangePoints:
         rough = Approximation(
             converged=bool(node.attrs["converged"]), tree=netcdf.unnested(tree, "draws"), **netcdf.values(node)
         )
-    return ChangePoints(
+    return make(
         cuts,
         known_die=KnownDie(own["known"]),
         prior=own["prior"],

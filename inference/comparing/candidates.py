@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from ...models import DensityNetwork, Dirichlet, DirichletMixture, Mixture, Model, Multinomial
+from ...models import DensityNetwork, Dirichlet, Mixture, Model, Multinomial
 from ...models.kernels.tables import distinct_rows
 from ..fitting.result import Fit
 from ..integrating.marginal import Integrator
+from ..labels import family_of
 from ..runtime import in_parallel
 from .ladder import Ladder
 from .ranking import Marginals
@@ -23,15 +24,20 @@ _SLIGHT_SCATTER = 4 / 3
 
 
 def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
-    """Fit each family's sizes, judged by Laplace's value. Return every model tried, and the ladders."""
+    """Fit each family's sizes, judged by Laplace's value. Return every model tried, and the ladders.
+
+    The candidates have fixed priors, under which that value is close enough to steer by.
+    """
     counts = integrator.counts
     n_rows, n_categories = distinct_rows(counts).matrix.shape
     ladder = partial(Ladder, counts, integrator.search_effort)
-    mixtures = ladder(lambda size: DirichletMixture(size) if size > 1 else Dirichlet(), n_rows)
+    mixtures = ladder(Mixture(Dirichlet(learn_priors=False), 2).clusters.resized, n_rows)
     plain, scattered = (
-        ladder(partial(DensityNetwork, scatter=scatter), min(n_rows, n_categories) - 1) for scatter in (False, True)
+        ladder(partial(DensityNetwork, scatter=scatter, learn_priors=False), min(n_rows, n_categories) - 1)
+        for scatter in (False, True)
     )
-    ladders, tried = [scattered, mixtures, plain], {Multinomial(): integrator.occupied_laplace(Multinomial())}
+    null: Model = Multinomial(learn_priors=False)
+    ladders, tried = [scattered, mixtures, plain], {null: integrator.occupied_laplace(null)}
 
     def value(model: Model) -> float:
         tried[model] = integrator.occupied_laplace(model)  # type: ignore[index]
@@ -58,7 +64,7 @@ def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
         _climb([mixed], value, max(tried.values()))
         if mixed.best_size > 1:
             _vary_latents(mixed, value)
-    return sorted(tried, key=lambda model: (model.family, model.n_components, model.name)), ladders
+    return sorted(tried, key=lambda model: (family_of(model), model.n_components, model.name)), ladders
 
 
 def past_the_edge(integrator: Integrator, ladders: list[Ladder], marginals: Marginals) -> Model | None:
@@ -101,7 +107,7 @@ def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float
 def _mixtures_of(component: DensityNetwork, integrator: Integrator, value: Callable[[Model], float]) -> Ladder:
     counts = integrator.counts
     supported = len(counts) // (_ROWS_PER_PARAMETER * (counts.shape[1] * (component.n_latents + 1) + 1))
-    make = Mixture(component, 2).with_components
+    make = Mixture(component, 2).clusters.resized
     return Ladder(counts, integrator.search_effort, make, supported, {1: value(component)})
 
 

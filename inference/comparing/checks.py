@@ -40,7 +40,7 @@ def assign_folds(counts: Counts, model: Model, folds: int, groups: Any, seed: in
     """Each row's fold. Groups stay whole, and the split does not depend on the rows' order."""
     require_integer("folds", folds, 2)
     if groups is None:
-        group = np.argsort(np.argsort(model.row_index(counts), kind="stable"))
+        group = np.argsort(np.argsort(model.rows.index(counts), kind="stable"))
     else:
         group = np.unique(row_labels(counts, groups, "groups").astype(str), return_inverse=True)[1]
     sizes = np.bincount(group)
@@ -80,7 +80,7 @@ def leave_one_out(
 
     scores, checks = {}, {}
     for name, model in models.items():
-        model.require_independent_rows(integrator.counts)
+        model.rows.require_independent(integrator.counts)
         tree = sample_peaks(integrator.peaks(model), method, 4, Settings(300, 500, 0.9), integrator.seed)
         if "log_likelihood" not in tree:
             raise InputError(tree["posterior"].attrs["groups_left_out"])
@@ -115,7 +115,7 @@ def under_other_priors(
     """Each model's log marginal likelihood under narrower and wider priors, and what becomes of `best`."""
     columns, findings, effort = {}, [], integrator.search_effort
     for column, width in _PRIOR_WIDTHS.items():
-        changed = {name: model.with_prior_width(width) for name, model in models.items()}
+        changed = {name: model.with_priors(width=width) for name, model in models.items()}
         own = Integrator(integrator.counts, integrator.seed, effort)
         marginals = weigh(own, changed, log_prior, method, effort, searched=searched)
         columns[column] = {name: marginal.log_value for name, marginal in marginals.items()}

@@ -11,9 +11,10 @@ import pandas as pd
 from ...data import Counts, CountsLike, InputError
 from ...data.errors import first_names, require_choice, require_positive
 from ...models import Model, Multinomial
-from ..density import Density
+from ..core.target import Target
 from ..fitting.fit import checked_counts, checked_model
 from ..integrating.marginal import METHODS, Integrator
+from ..labels import family_of
 from ..runtime import using
 from . import checks
 from .candidates import grow, past_the_edge
@@ -86,7 +87,7 @@ def compare(
     """
     named = None if models is None else _named(models)
     # To the gambler's models, a plain list is a sequence of throws and not one row.
-    reader = max((named or {"": Multinomial()}).values(), key=lambda model: model.has_exact_marginal)
+    reader = max((named or {"": Multinomial()}).values(), key=lambda model: model.exact_log_marginal is not None)
     table = checked_counts(reader.as_counts(counts), seed)
     require_choice("method", method, METHODS)
     require_positive("effort", effort)
@@ -126,9 +127,9 @@ class _Plan:
         seed, effort, method, searched = self.seed, self.effort, self.method, self.models is None
         fold = None if self.folds is None else checks.assign_folds(counts, Multinomial(), self.folds, related, seed)
         integrator = Integrator(counts, seed, effort, self.folder)
-        if searched or method != "bic":
+        if searched or method == "laplace":
             for model in self.models.values() if self.models else [Multinomial()]:
-                Density(model, counts).require_hessian()  # now, and not after the other models are fitted
+                Target(model, counts).require_hessian()  # now, and not after the other models are fitted
         with using(self.executor):
             models, ladders = (self.models, []) if self.models else self._search(integrator)
             log_prior = _log_prior(models, self.prior, strict=not searched)
@@ -168,7 +169,7 @@ def _edge_note(ladder: Ladder, best: Model) -> str | None:
     if best == ladder.make(largest) and (largest < ladder.natural_limit or best.n_components > 1):
         return f"The best model is at the edge of the search; a larger one than {best.name} may be better."
     if ladder.cut_short and ladder.best_size == largest:
-        family = ladder.make(max(largest, 2)).family
+        family = family_of(ladder.make(max(largest, 2)))
         return f"{family[0].upper()}{family[1:]} were still improving at size {largest}, but {ladder.cut_short}."
     return None
 

@@ -1,12 +1,14 @@
 """The sizes of one family that a comparison tries."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...data import Counts
 from ...data.limits import MAX_HESSIAN
 from ...models import Model
+from ..core import costs
+from ..core.tracing import layout_of
+from ..integrating.marginal import laplace_allowance
 
 #: Large sizes are tried in larger strides; the gaps beside the best are filled in afterwards.
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -36,10 +38,11 @@ class Ladder:
         return max(self.values, key=self.values.__getitem__)
 
     def _n_parameters(self, model: Model) -> int:
-        return sum(map(math.prod, model.shapes(self.counts).values()))
+        return layout_of(model.program, model.design(self.counts)).size
 
     def affords(self, model: Model) -> bool:
-        return self._n_parameters(model) <= _MAX_GROWN and model.work(self.counts) < self.effort * _MAX_WORK
+        work = costs.work(model.rows, self.counts, model.design(self.counts))
+        return self._n_parameters(model) <= _MAX_GROWN and work < self.effort * _MAX_WORK
 
     def next_size(self, leader: float) -> int | None:
         """The next size to try, given the best value in any family."""
@@ -66,7 +69,7 @@ class Ladder:
         below = max((size for size in self.values if size < best), default=best)
         hidden = (self.values[best] - self.values[below]) / 2
         worthwhile = leader - self.values[best] < hidden + 10 and not (self.cut_short and behind > 0)
-        # Large sizes are dear, and at the edge of the search the best most likely lies beyond.
+        # Large sizes are expensive, and at the edge of the search the best most likely lies beyond.
         return self._gap_beside(best) if worthwhile and not (best == largest >= 16 and self.cut_short) else None
 
     def size_beyond(self, model: Model) -> int | None:
@@ -77,7 +80,7 @@ class Ladder:
         return size if size > largest and self.affords(self.make(size)) else None
 
     def _allowance(self, size: int) -> float:
-        return self.make(size).laplace_allowance(self.counts)
+        return laplace_allowance(self.make(size), self.counts)
 
     def _may_improve(self) -> bool:
         """A small family gets a second try after a step that loses no more than Laplace's error could."""

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from ...models import Model
-from ..integrating.marginal import Integrator
+from ..integrating.marginal import Integrator, laplace_allowance
 from ..integrating.result import MarginalLikelihood
+from ..labels import family_of
 from ..runtime import in_parallel
 
 type Marginals = dict[str, MarginalLikelihood]
@@ -41,7 +42,7 @@ def weigh(
     if method != "auto":
         return {name: integrator.estimate(model, method, effort) for name, model in models.items()}
 
-    exact = {name for name, model in models.items() if model.has_exact_marginal}
+    exact = {name for name, model in models.items() if model.exact_log_marginal is not None}
     rough = {
         name: integrator.estimate(model, "auto" if name in exact else "laplace", fit_smaller=not searched)
         for name, model in models.items()
@@ -57,14 +58,16 @@ def weigh(
 
     def optimistic(name: str) -> float:
         model = models[name]
-        if not model.symmetries_known:  # only annealing can find such a model's modes
+        if not integrator.symmetry(model).known:  # only annealing can find such a model's modes
             return np.inf
-        allowance = model.laplace_allowance(counts)
+        allowance = laplace_allowance(model, counts)
         if not (rough[name].reliable and integrator.peaks(model)[0].separated):
             return score(name) + 2 * allowance
         # Laplace falls short by a similar share of its allowance in neighbouring sizes of a family.
         kin = {
-            other: models[other].laplace_allowance(counts) for other in annealed if models[other].family == model.family
+            other: laplace_allowance(models[other], counts)
+            for other in annealed
+            if family_of(models[other]) == family_of(model)
         }
         nearest = min(kin, key=lambda other: abs(kin[other] - allowance), default=None)
         if nearest is None or allowance >= 2 * kin[nearest]:

@@ -13,8 +13,9 @@ from ...data import Counts, CountsLike
 from ...models.kernels.tables import distinct_rows
 from ..fitting.result import Fit
 from ..fitting.rows import Average
+from ..integrating.marginal import laplace_allowance
 from ..integrating.result import MarginalLikelihood
-from ..labels import versions
+from ..labels import family_of, versions
 from ..text import Printable, plain, table_text
 from .ranking import in_doubt
 
@@ -120,8 +121,8 @@ class Comparison(Printable):
         """One plain sentence."""
         best, *others = (name for name in self.marginals if self.log_prior[name] > -np.inf)
         if doubtful := in_doubt(dict(self.marginals), self.log_prior):
-            family = self.best.model.family
-            outside = [name for name in others if self.marginals[name].fit.model.family != family]
+            family = family_of(self.best.model)
+            outside = [name for name in others if family_of(self.marginals[name].fit.model) != family]
             if outside and not set(outside) & set(doubtful) and self._clear_lead(best, outside[0]):
                 sizes = f"{', '.join(doubtful)} are level within their errors" if doubtful[1:] else f"{best} leads"
                 lead = self._log_joint[best] - self._log_joint[outside[0]]
@@ -146,7 +147,7 @@ class Comparison(Printable):
 
     def _clear_lead(self, first: str, second: str) -> bool:
         """Annealing seldom overshoots by more than a few errors, however far short it may fall."""
-        doubt = 3 * self.marginals[first].error + self.fits[second].model.laplace_allowance(self.counts)
+        doubt = 3 * self.marginals[first].error + laplace_allowance(self.fits[second].model, self.counts)
         return bool(self._log_joint[first] - self._log_joint[second] > doubt + 5)
 
     @property

@@ -148,9 +148,9 @@ class Factorization(Printable):
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file, atomically, that `load` reads. It holds the ratings."""
-        from ..storage import save
+        from .saved import write  # slow to import
 
-        save(self, path)
+        write(self, path)
 
     def __repr__(self) -> str:
         if self.tree is not None:

@@ -1,17 +1,30 @@
 """A factorization, as the groups of a netCDF file."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 import xarray as xr
 from scipy import sparse
 
 from ...data import Ratings
-from .. import netcdf
+from ...data.files import PathLike
+from ..saving import netcdf
+from ..saving.storage import write_tree
 from .belief import SideBelief
-from .result import Factorization
+
+if TYPE_CHECKING:
+    from .result import Factorization
+
+KIND = "factorization"
 
 
-def to_groups(result: Factorization) -> netcdf.Groups:
+def write(result: Factorization, path: PathLike) -> None:
+    write_tree(KIND, _groups(result), path)
+
+
+def _groups(result: Factorization) -> netcdf.Groups:
     ratings, matrix = result.ratings, result.ratings.matrix
     labels = {name: netcdf.labels_as_json(getattr(ratings, name)) for name in ("rows", "columns")}
     header = netcdf.summary(result, "method noise converged seed versions") | {
@@ -25,13 +38,13 @@ def to_groups(result: Factorization) -> netcdf.Groups:
     }
 
 
-def from_tree(tree: xr.DataTree) -> Factorization:
+def read(tree: xr.DataTree, make: type[Factorization]) -> Factorization:
     own = netcdf.values(tree["ratings"])
     rows, columns = netcdf.labels_from(own["rows"]), netcdf.labels_from(own["columns"])
     matrix = sparse.csr_array((own["data"], own["indices"], own["indptr"]), (len(rows), len(columns)))
     matrix.check_format()
-    return Factorization(
-        netcdf.model_from(tree.attrs["model"]),
+    return make(
+        netcdf.model_from(tree),
         Ratings(matrix, rows, columns),
         _sides=(SideBelief(**netcdf.values(tree["rows"])), SideBelief(**netcdf.values(tree["columns"]))),
         tree=netcdf.unnested(tree, "draws"),

@@ -1,4 +1,7 @@
-"""Preconditioned L-BFGS that stops on nats gained."""
+"""Preconditioned L-BFGS that stops on nats gained.
+
+It is not optax's, which takes no preconditioner. PLACEHOLDER
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..density import Density
+from ..core.density import Density
 
+#: The past steps from which the curvature is learnt.
 _MEMORY = 20
 #: The furthest that one step moves any parameter. They are logarithms, so more is never safe.
 _MAX_MOVE = 2.0
@@ -20,12 +24,38 @@ class Optimum(NamedTuple):
     value: float
     converged: bool
     n_steps: int = 0
+    #: What the rows tell of each site there, where the priors are learnt.
+    information: np.ndarray | None = None
+
+
+def optimise(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance: float = 1e-4) -> Optimum:
+    """From flattened sites to those of an optimum.
+
+    Learnt scales are set by the evidence, with the sites that they scale integrated out by Laplace's method. That
+    depends on the curvature, so climbs alternate with new frames. The value then includes the sites' Occam factors.
+    """
+    if not density.layout.hyperparameters:
+        return climb(density, point, max_steps, tolerance)
+    layout, n_steps = density.layout, 0
+    while True:
+        point = layout.flatten(density.target.symmetry.most_probable(layout.unflatten(point)))
+        framed = density.framed(point, information := density.information(point))
+        before = framed(point)[0]
+        end = climb(framed, point, min(max(n_steps, 2 * _WINDOW), max_steps - n_steps), tolerance)
+        point, n_steps = framed.unframed(end.point), n_steps + max(end.n_steps, _WINDOW)
+        settled = end.converged and end.value - before < 10 * _scaled(tolerance, density)
+        if settled or n_steps >= max_steps or not np.isfinite(end.value):
+            return Optimum(point, end.value + framed.log_occam_factor, settled, n_steps, information)
+
+
+def _scaled(tolerance: float, density: Density) -> float:
+    """An approximate integral is not worth maximising far beyond its own error."""
+    return tolerance * (1 if density.target.rows.exact else len(density.target.counts))
 
 
 def climb(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance: float = 1e-4) -> Optimum:
     """Maximise `density` until ten steps gain next to nothing."""
-    # An approximate integral is not worth maximising far beyond its own error.
-    tolerance *= 1 if density.model.exact else len(density.counts)
+    tolerance = _scaled(tolerance, density)
 
     def across(vector: np.ndarray) -> np.ndarray:
         return vector - orbit @ (vector @ orbit)
@@ -58,9 +88,11 @@ def climb(density: Density, point: np.ndarray, max_steps: int = 3000, tolerance:
                 continue
             # Nothing uphill: either the top, or the limit of the density's precision.
             return Optimum(point, value, bool(promised < 0.01 + tolerance + 1e-12 * abs(value)), step)
-        moved, turned = found[0] - point, across(gradient - found[2])
-        if (bend := moved @ turned) > 1e-10 * np.linalg.norm(moved) * np.linalg.norm(turned):
-            history.append((moved, turned, 1 / bend))
+        displacement, gradient_change = found[0] - point, across(gradient - found[2])
+        if (curvature := displacement @ gradient_change) > 1e-10 * np.linalg.norm(displacement) * np.linalg.norm(
+            gradient_change
+        ):
+            history.append((displacement, gradient_change, 1 / curvature))
         point, value, gradient = found
         values.append(value)
         if len(values) > _WINDOW and value - values[-1 - _WINDOW] < tolerance:
@@ -73,30 +105,32 @@ def _direction(
     history: deque[tuple[np.ndarray, np.ndarray, float]],
     precondition: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    shares = []
-    for moved, turned, inverse_bend in reversed(history):
-        shares.append(inverse_bend * (moved @ gradient))
-        gradient = gradient - shares[-1] * turned
+    coefficients = []
+    for displacement, gradient_change, inverse_curvature in reversed(history):
+        coefficients.append(inverse_curvature * (displacement @ gradient))
+        gradient = gradient - coefficients[-1] * gradient_change
     direction = precondition(gradient)
     if history:
-        _, turned, inverse_bend = history[-1]
-        direction /= inverse_bend * (turned @ precondition(turned))
-    for (moved, turned, inverse_bend), share in zip(history, reversed(shares), strict=True):
-        direction += (share - inverse_bend * (turned @ direction)) * moved
+        _, gradient_change, inverse_curvature = history[-1]
+        direction /= inverse_curvature * (gradient_change @ precondition(gradient_change))
+    for (displacement, gradient_change, inverse_curvature), coefficient in zip(
+        history, reversed(coefficients), strict=True
+    ):
+        direction += (coefficient - inverse_curvature * (gradient_change @ direction)) * displacement
     return direction
 
 
 def _line_search(
-    density: Density, point: np.ndarray, value: float, direction: np.ndarray, slope: float
+    density: Density, point: np.ndarray, value: float, direction: np.ndarray, derivative: float
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     longest = _MAX_MOVE / np.abs(direction).max()
     length, best = min(1.0, longest), None
     for _ in range(20):
         trial = point + length * direction
         new_value, gradient = density(trial)
-        if np.isfinite(gradient).all() and value + 1e-4 * length * slope < new_value < np.inf:
+        if np.isfinite(gradient).all() and value + 1e-4 * length * derivative < new_value < np.inf:
             best = trial, new_value, gradient
-            if gradient @ direction < 0.9 * slope or length >= longest:
+            if gradient @ direction < 0.9 * derivative or length >= longest:
                 break
             length = min(4 * length, longest)
         elif best is not None:

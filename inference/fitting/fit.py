@@ -10,13 +10,17 @@ import pandas as pd
 from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_choice, require_integer, require_positive
 from ...models import Model, Params
-from ..density import Density
+from ...models.kernels.compiling import compiled
+from ..core.density import Density
+from ..core.tracing import layout_of, sites_of
 from ..runtime import in_background, report
 from .climb import Optimum
 from .result import Fit
 from .rows import RowIntegrals
 from .search import find_optima
 from .stochastic import is_large
+
+_sites_of = compiled(sites_of)
 
 
 def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0, *, effort: float = 1.0) -> Fit:
@@ -27,8 +31,8 @@ def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0,
     model : Model
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
     objective : {"map", "evidence"}
-        "map" maximises log P(D | θ) + log P(θ), with θ the program's unconstrained sites. "evidence"
-        maximises log P(D | θ) alone, as the paper does.
+        "map" maximises log P(D | θ) + log P(θ), with θ the program's unconstrained sites. Any learnt scales in P(θ) are
+        set by their own evidence, with θ integrated out. "evidence" maximises log P(D | θ) alone, as the paper does.
     seed : int
         The same seed gives the same fit, in any row order.
     effort : float
@@ -42,9 +46,7 @@ def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0,
     """
     require_choice("objective", objective, ("map", "evidence"))
     require_positive("effort", effort)
-    return fit_density(
-        Density(model, checked_counts(checked_model(model).as_counts(counts), seed), objective), seed, effort
-    )
+    return fit_model(model, checked_counts(checked_model(model).as_counts(counts), seed), objective, seed, effort)
 
 
 def checked_model(model: Any) -> Model:
@@ -63,33 +65,34 @@ def checked_counts(counts: CountsLike, seed: int) -> Counts:
     return table
 
 
-def fit_density(density: Density, seed: int, effort: float = 1.0, smaller: Params | None = None) -> Fit:
-    model, counts = density.model, density.counts
+def fit_model(
+    model: Model, counts: Counts, objective: str, seed: int, effort: float = 1.0, smaller: Params | None = None
+) -> Fit:
     report(f"Fitting {model.name}")
-    integrals = None if model.exact else RowIntegrals(model, counts)
+    density = Density.of(model, counts, objective)
+    target = density.target
+    integrals = None if target.rows.exact else RowIntegrals(target.model, counts)
 
     def compile_ahead() -> None:
-        if model.n_components > 1 and model.exact:  # the search starts with EM
-            density.compile_objective()
-        if not is_large(density):
-            density.compile_preconditioner()
+        if target.layout.hyperparameters or (model.n_components > 1 and target.rows.exact):
+            density.compile_objective()  # the search starts with EM, or with the curvature
+        if not is_large(target):
+            target.compile_curvature()
         if integrals is not None:
-            integrals.compile_scores(density.layout.unflatten(np.zeros(density.layout.size)))
+            integrals.compile_scores()
 
     # While the search compiles its first step, another core compiles the later ones.
     with in_background(compile_ahead):
         search = find_optima(density, seed, effort, smaller)
 
     def result(optimum: Optimum) -> Fit:
-        sites = model.canonical(density.layout.unflatten(optimum.point))
+        sites = target.symmetry.canonical(density.layout.unflatten(optimum.point))
         if integrals is None:
-            value, error = density.log_likelihood(optimum.point), 0.0
+            value, error = density.framed(optimum.point, optimum.information).log_likelihood(optimum.point), 0.0
         else:
             scores = integrals.scores(sites)
             value, error = scores.total, scores.error
-        return Fit(
-            model, counts.categories, sites, density.objective, value, error, optimum.converged, seed, counts=counts
-        )
+        return Fit(model, counts.categories, sites, objective, value, error, optimum.converged, seed, counts=counts)
 
     best, *others = map(result, search.optima[:6])
     return replace(best, others=tuple(others), n_runs=search.n_runs, n_agreeing=search.n_agreeing)
@@ -116,8 +119,9 @@ def from_params(model: Model, params: Mapping[Any, Any], categories: Sequence[An
     (100, 6)
     """
     model, values, labels = checked_model(model), {}, []
+    all_dims = model.summary.dims()
     for name, value in params.items():
-        dims = model.dims.get(name, ())
+        dims = all_dims.get(name, ())
         if hasattr(value, "dims") and set(value.dims) == set(dims):
             value = value.transpose(*dims)
             value = value.to_pandas() if value.ndim in (1, 2) else value
@@ -126,8 +130,15 @@ def from_params(model: Model, params: Mapping[Any, Any], categories: Sequence[An
         values[name] = value
     if any(not other.equals(labels[0]) for other in labels):
         raise InputError("The parameters name different categories, or the same ones in different orders.")
-    sites = model.encode(values)
-    labelled = [(values[name], dims) for name, dims in model.dims.items() if name in values and "category" in dims]
-    size = np.shape(labelled[0][0])[labelled[0][1].index("category")] if labelled else sum(map(len, sites.values()))
+    given = model.summary.encode(values)
+    name = next(name for name in given if "category" in all_dims.get(name, ()))
     names = categories if categories is not None else labels[0] if labels else None
-    return Fit(model, Counts(np.zeros(size), categories=names).categories, sites)
+    empty = Counts(np.zeros(given[name].shape[all_dims[name].index("category")]), categories=names)
+    layout = layout_of(model.program, design := model.design(empty))
+    for name, shape in layout.of_likelihood.shapes:
+        if given[name].shape != shape:
+            raise InputError(f"{name!r} must have shape {shape}, not {given[name].shape}.")
+    sites = _sites_of(model.program, given, design) if layout.constrained & set(given) else given
+    if outside := [name for name, value in sites.items() if not np.isfinite(value).all()]:
+        raise InputError(f"{outside[0]!r} lies outside the support of its prior.")
+    return Fit(model, empty.categories, sites)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,9 +15,12 @@ from numpy.typing import ArrayLike
 from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_integer
 from ...models import Model, Params
+from ...models.base import Program, Rows, Summary
 from ...models.kernels.compiling import compiled
-from ..density import Density
-from ..labels import labelled, versions
+from ..core.density import Density
+from ..core.target import params_of
+from ..core.tracing import params_at
+from ..labels import described, labelled, versions
 from ..text import Printable, table_text
 from .error_bars import standard_errors
 from .rows import Average, Member, RowIntegrals
@@ -25,8 +28,15 @@ from .rows import Average, Member, RowIntegrals
 if TYPE_CHECKING:
     import xarray as xr
 
-_describe = compiled(lambda model, params, table: model.describe(params, table))
-_simulate = compiled(lambda model, seed, params, totals: model.draw_counts(jax.random.key(seed), params, totals))
+
+@partial(compiled, n_static=2)
+def _describe(program: Program, summary: Summary, sites: Params, design: Any) -> Params:
+    return described(program, summary.describe, sites, design)
+
+
+@partial(compiled, n_static=2)
+def _simulate(program: Program, rows: Rows, sites: Params, design: Any, seed: Any, totals: Any) -> Any:
+    return rows.simulate(jax.random.key(seed), params_at(program, design, sites), totals)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +87,7 @@ class Fit(Printable):
     @property
     def priors(self) -> dict[str, str]:
         """The model's priors, in words. Only the objective "map" uses them."""
-        return self.model.describe_priors()
+        return self.model.summary.priors()
 
     @property
     def params(self) -> xr.Dataset:
@@ -90,14 +100,28 @@ class Fit(Printable):
         return labelled(self.model, self._errors, self.categories)
 
     @cached_property
+    def _design(self) -> Any:
+        return self.model.design(Counts(np.zeros(len(self.categories))) if self.counts is None else self.counts)
+
+    @property
+    def _density(self) -> Density:
+        return Density.of(self.model, self.fitted_counts(), self.objective)
+
+    @cached_property
     def _described(self) -> dict[str, np.ndarray]:
-        table = None if self.counts is None else self.model.parts(self.counts)[0]
-        return {name: _frozen(value) for name, value in _describe(self.model, self.sites, table).items()}
+        def information() -> Params:
+            layout = (density := self._density).layout
+            return layout.unflatten(density.information(layout.flatten(self.sites)))
+
+        summary = self.model.summary
+        quantities = _describe(self.model.program, summary, self.sites, self._design)
+        if self.counts is not None:
+            quantities |= summary.describe_support(quantities, information, len(self.counts))
+        return {name: _frozen(value) for name, value in quantities.items()}
 
     @cached_property
     def _errors(self) -> dict[str, np.ndarray]:
-        errors = standard_errors(Density(self.model, self.fitted_counts(), self.objective), self.sites)
-        return {name: _frozen(value) for name, value in errors.items()}
+        return {name: _frozen(value) for name, value in standard_errors(self._density, self.sites).items()}
 
     def to_frame(self) -> pd.DataFrame:
         """Every number in `params` that has a standard error, beside it."""
@@ -119,19 +143,20 @@ class Fit(Printable):
 
         A category's claim is its term m log(m / overall) in the Kullback–Leibler divergence between the two.
         """
-        described = self._described
-        if "weight" not in described or "mean" not in described:
+        own = self._described
+        if "weight" not in own or "mean" not in own:
             raise InputError(f"{self.model.name} is not a mixture whose components have means.")
-        mean = np.maximum(described["mean"], 1e-300)
-        claims = mean * np.log(mean / (described["weight"] @ mean))
+        mean = np.maximum(own["mean"], 1e-300)
+        claims = mean * np.log(mean / (own["weight"] @ mean))
         distinctive = [[self.categories[i] for i in np.argsort(-row)[:top] if row[i] > 1e-12] for row in claims]
-        columns: dict[str, Any] = {name: described[name] for name in ("weight", "alpha") if name in described}
+        columns: dict[str, Any] = {name: own[name] for name in ("weight", "alpha") if name in own}
         return pd.DataFrame(columns | {"distinctive": distinctive}).rename_axis("component")
 
     @property
     def remarks(self) -> list[str]:
         """Anything about this fit that could be misread."""
-        remarks = [] if self.counts is None else self.model.remarks(self.sites, self.counts)
+        params = params_of(self.model.program, self._design, self.sites)
+        remarks = [] if self.counts is None else self.model.summary.remarks(params, self.counts)
         if not self.converged:
             remarks.append("the optimiser was still gaining when it stopped")
         if self.n_runs > 2 and self.n_agreeing == 1:
@@ -159,7 +184,7 @@ class Fit(Printable):
         """Each row's class probabilities in a mixture, or the posterior mean of its x in a network."""
         counts = as_counts(new).matched_to(self.categories)
         values = RowIntegrals(self.model, counts).latents(self.sites)
-        return pd.DataFrame(values, index=counts.rows).rename_axis(columns=self.model.latent_name)
+        return pd.DataFrame(values, index=counts.rows).rename_axis(columns=self.model.rows.latent_name)
 
     def simulate(self, totals: ArrayLike, seed: int = 0) -> Counts:
         """Make a new die for each of `totals`, and roll it that many times."""
@@ -171,15 +196,18 @@ class Fit(Printable):
             or not np.all(np.isfinite(rolls) & (rolls >= 0) & (rolls == rolls.round()))
         ):
             raise InputError("totals must be a list of whole numbers, zero or more: one for each new row.")
-        return Counts(_simulate(self.model, seed, self.sites, rolls), categories=self.categories)
+        return Counts(
+            _simulate(self.model.program, self.model.rows, self.sites, self._design, seed, rolls),
+            categories=self.categories,
+        )
 
     def save(self, path: str | os.PathLike[str], *, with_counts: bool = True) -> None:
         """Write a netCDF file, atomically. `errors` and `marginal_likelihood` need the counts, so it holds
         them unless `with_counts` is false. A name that ends in ``.mixdchlet`` gets Easel's format instead."""
-        from ..storage import save
-        from .mixture_files import write_easel
+        from ..saving.mixture_files import write_easel  # these are slow to import
+        from .saved import write as write_netcdf
 
-        write = write_easel if os.fspath(path).endswith(".mixdchlet") else save
+        write = write_easel if os.fspath(path).endswith(".mixdchlet") else write_netcdf
         write(self if with_counts else replace(self, counts=None), path)
 
     def __repr__(self) -> str:
@@ -203,7 +231,7 @@ class Fit(Printable):
             shown = {
                 name: value
                 for name, value in self._described.items()
-                if value.size and "category" not in self.model.dims.get(name, ())
+                if value.size and "category" not in self.model.summary.dims().get(name, ())
             }
             lines += [f"  {name}: {np.array2string(value, precision=3, threshold=24)}" for name, value in shown.items()]
         return "\n".join(lines + [f"Note: {remark}." for remark in self.remarks])

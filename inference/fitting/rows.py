@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from ...data import Counts, CountsLike, as_counts
 from ...models import Model, Params
+from ...models.base import Program, Rows, Table
 from ...models.kernels.compiling import compiled
+from ..core.target import Target
+from ..core.tracing import params_at
 from ..runtime import in_parallel
 
 
-@partial(compiled, n_static=2)
-def _estimates(model: Model, method: str | None, params: Params, table: Any) -> Any:
-    """Each replicate's log probabilities, and what the model's `method` gives under it."""
-
-    def estimate(own: Any) -> Any:
-        return model.row_log_prob(params, own), method and getattr(model, method)(params, own)
-
-    return model.replicated(estimate, table)
+@partial(compiled, n_static=3)
+def _estimates(program: Program, rows: Rows, method: str | None, sites: Params, table: Table) -> Any:
+    """Each replicate's log probabilities, and what the rows' `method` gives under it."""
+    params = params_at(program, table.design, sites)
+    return rows.replicated(
+        lambda own: (rows.log_prob(params, own), method and getattr(rows, method)(params, own)), table.rows
+    )
 
 
 class Scores(NamedTuple):
@@ -36,24 +39,28 @@ class Scores(NamedTuple):
 
 
 class RowIntegrals:
-    """The accurate integrals over the latents of one table's rows, for any parameters of one model."""
+    """The accurate integrals over the latents of one table's rows, for any sites of one model."""
 
     def __init__(self, model: Model, counts: Counts) -> None:
-        model.require_independent_rows(counts)
-        self.model, self.index = model, model.row_index(counts)
-        self.padding = model.padding(counts)
-        self.parts = model.parts(counts, accurate=True)
+        model.rows.require_independent(counts)
+        self.target, self.index = Target(model, counts), model.rows.index(counts)
+        self.parts = self.target.tables(accurate=True)
 
-    def compile_scores(self, params: Params) -> None:
-        _estimates.prepare(self.padding.model, None, self.padding.params(params), self.parts[0])
+    def _arguments(self, method: str | None, sites: Params) -> tuple[Any, ...]:
+        target = self.target
+        own = {name: np.asarray(sites[name]) for name, _ in target.layout.of_likelihood.shapes}
+        return target.program, target.rows, method, target.spread(own)
 
-    def _each(self, method: str | None, params: Params) -> Any:
-        wide, padded = self.padding.model, self.padding.params(params)
-        parts = in_parallel(lambda part: _estimates(wide, method, padded, part), self.parts)
+    def compile_scores(self) -> None:
+        layout = self.target.layout
+        _estimates.prepare(*self._arguments(None, layout.unflatten(np.zeros(layout.size))), self.parts[0])
+
+    def _each(self, method: str | None, sites: Params) -> Any:
+        parts = in_parallel(partial(_estimates, *self._arguments(method, sites)), self.parts)
         return jax.tree.map(lambda *blocks: np.concatenate(blocks, 1), *parts)
 
-    def scores(self, params: Params) -> Scores:
-        replicates = self._each(None, params)[0]
+    def scores(self, sites: Params) -> Scores:
+        replicates = self._each(None, sites)[0]
         if (n := len(replicates)) == 1:
             return Scores(replicates[0, self.index], 0.0)
         # The log of an average is biased low. The jackknife removes that, and gives the error.
@@ -62,15 +69,21 @@ class RowIntegrals:
         error = np.sqrt(n - 1) * without[:, self.index].sum(1).std()
         return Scores((n * pooled - (n - 1) * without.mean(0))[self.index], float(error))
 
-    def _average(self, method: str, params: Params) -> np.ndarray:
-        replicates, values = self._each(method, params)
+    def _average(self, method: str, sites: Params) -> np.ndarray:
+        replicates, values = self._each(method, sites)
         return np.einsum("kj,kji->ji", softmax(replicates, 0), values)[self.index]
 
-    def means(self, params: Params) -> np.ndarray:
-        return self._average("row_means", params)
+    def means(self, sites: Params) -> np.ndarray:
+        means, counts = self._average("means", sites), self.target.counts
+        if (unknown := np.isnan(means[:, 0]) & (counts.totals == 0)).any():
+            # An empty row has no scale to integrate over. Its mean is the probability of each first count.
+            firsts = RowIntegrals(self.target.model, Counts(sparse.eye_array(counts.shape[1])))
+            means[unknown] = softmax(firsts.scores(sites).rows)
+        return means
 
-    def latents(self, params: Params) -> np.ndarray:
-        return self._average("row_latents", params)[:, : self.padding.n_used]
+    def latents(self, sites: Params) -> np.ndarray:
+        latents, design = self._average("latents", sites), self.target.design
+        return latents[:, : len(design.latents if design.components is None else design.components)]
 
 
 class Member(NamedTuple):
@@ -113,9 +126,9 @@ class Average:
         counts.require_dense()
         integrals = self._integrals(counts)
         log_joint = self._log_joint(integrals)[0] if len(self.members) > 1 else np.zeros((1, len(counts)))
-        shares = np.exp(log_joint - logsumexp(log_joint, 0))
+        posteriors = np.exp(log_joint - logsumexp(log_joint, 0))
         means = sum(
-            share[:, None] * integrals[member.model].means(member.sites)
-            for member, share in zip(self.members, shares, strict=True)
+            posterior[:, None] * integrals[member.model].means(member.sites)
+            for member, posterior in zip(self.members, posteriors, strict=True)
         )
         return pd.DataFrame(means, index=counts.rows, columns=self.categories)

@@ -1,19 +1,31 @@
 """A fit, as the groups of a netCDF file."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from .. import netcdf
-from .result import Fit
+from ...data.files import PathLike
+from ..saving import netcdf
+from ..saving.storage import write_tree
+
+if TYPE_CHECKING:
+    from .result import Fit
+
+KIND = "fit"
 
 _SUMMARY = "objective log_evidence log_evidence_error converged seed n_runs n_agreeing versions"
 
 
-def to_groups(fit: Fit) -> netcdf.Groups:
+def write(fit: Fit, path: PathLike) -> None:
+    write_tree(KIND, _groups(fit), path)
+
+
+def _groups(fit: Fit) -> netcdf.Groups:
     groups = {
         "/": netcdf.arrays(categories=netcdf.labels_as_json(fit.categories)).assign_attrs(
             model=netcdf.model_as_json(fit.model)
@@ -25,16 +37,16 @@ def to_groups(fit: Fit) -> netcdf.Groups:
     return groups if fit.counts is None else groups | {"counts": netcdf.counts_group(fit.counts)}
 
 
-def from_tree(tree: xr.DataTree) -> Fit:
+def read(tree: xr.DataTree, make: type[Fit]) -> Fit:
     model, categories = (
-        netcdf.model_from(tree.attrs["model"]),
+        netcdf.model_from(tree),
         netcdf.labels_from(tree["categories"]).rename("category"),
     )
     counts = netcdf.counts_from(tree["counts"], categories) if "counts" in tree else None
 
     def optimum(node: Any) -> Fit:
         sites = {name: np.asarray(value) for name, value in node.data_vars.items()}
-        return Fit(model, categories, sites, counts=counts, **json.loads(node.attrs["summary"]))
+        return make(model, categories, sites, counts=counts, **json.loads(node.attrs["summary"]))
 
     best, *others = (optimum(tree[f"optima/{rank}"]) for rank in range(len(tree["optima"].children)))
     return replace(best, others=tuple(others))

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, cast
+from itertools import chain, islice, repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from ...data import Counts, InputError
-from ...models import Mixture, Params
+from ...models import Params
 from ...models.kernels.tables import PART_ROWS, distinct_rows
-from ..density import Density
+from ...models.parts.clusters import Clusters
+from ..core.density import Density
 from ..runtime import farmed_out
-from .climb import Optimum, climb
-from .clusters import AGREEMENT, ClusterSearch
+from .climb import Optimum, climb, optimise
+from .clusters import AGREEMENT, BUDGET, ClusterSearch
 from .stochastic import ascend, is_large
 
-#: Nanoseconds of work that restarts may take at unit effort, and the gradients in a typical climb.
-_BUDGET, _STEPS = 2.5e9, 75
+#: The gradients in a typical climb.
+_STEPS = 75
+#: A weighted table with more distinct pairs of a category and a count than this is searched on rounded counts.
 _MANY_PAIRS = 50_000
 
 
@@ -29,20 +31,27 @@ class Search(NamedTuple):
 
 def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Params | None = None) -> Search:
     """Search from many starts. `smaller` is an optimum of a mixture with fewer components."""
-    model, rng = density.model, np.random.default_rng(seed)
-    if model.n_components > 1 and cast(Mixture, model).component.stand_in is cast(Mixture, model).component:
-        clusters = ClusterSearch(searched := _searchable(density, rng), cast(Mixture, model), rng)
-        points = clusters.run(effort, smaller)
-        if searched is density:
+    target, rng = density.target, np.random.default_rng(seed)
+    model, counts = target.model, target.counts
+    clusters = model.clusters if model.n_components > 1 else None
+    if clusters is not None and clusters.stand_in.rows == getattr(target.rows, "component", None):
+        search = _cluster_search(density, clusters, density.objective, rng)
+        points = [density.layout.flatten(sites) for sites in search.run(effort, smaller)]
+        if search.density.target.counts is counts:
             ends = _polished(density, points)
-        else:
-            slack = 5e-6 * len(density.counts)  # every step is dear here
-            ends = farmed_out(lambda start: climb(density, climb(searched, start).point, tolerance=slack), points[:1])
-        values = np.array(clusters.values)
+        else:  # every step is expensive here, so only the winner is polished, first on the searched table
+            rough = climb(search.density, search.density.layout.flatten(density.layout.unflatten(points[0]))).point
+            start = density.layout.flatten(search.density.layout.unflatten(rough))
+            ends = farmed_out(partial(optimise, density, tolerance=5e-6 * len(counts)), [start])
+        values = np.array(search.values)
         n_runs, n_agreeing = len(values), int(np.sum(values > np.nanmax(values) - AGREEMENT))
     else:
-        starts = map(density.layout.flatten, _starts(density, rng, effort))
-        if is_large(density):
+        own = model.starts(counts, rng) or (
+            density.layout.unflatten(rng.uniform(-2, 2, size)) for size in repeat(density.layout.size)
+        )
+        clustered = () if clusters is None else _clustered_starts(density, clusters, rng, effort)
+        starts = map(density.layout.flatten, chain(clustered, own))
+        if is_large(target):
             ends = farmed_out(lambda start: ascend(density, start, rng, effort), [next(starts)])
         else:
             ends = _restarted(density, starts, effort)
@@ -57,29 +66,30 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
 
 def _polished(density: Density, points: list[np.ndarray]) -> list[Optimum]:
     """Climb from each point. Only the best is worth the last thousandth of a nat."""
-    ends = farmed_out(partial(climb, density, tolerance=5e-3), points)
+    ends = farmed_out(partial(optimise, density, tolerance=5e-3), points)
     best, *rivals = sorted(ends, key=lambda end: -end.value)
-    return [climb(density, best.point), *rivals]
+    return [optimise(density, best.point), *rivals]
 
 
 def _restarted(density: Density, starts: Iterator[np.ndarray], effort: float) -> list[Optimum]:
     """Climb from as many starts as the budget allows."""
-    model, ascent = density.model, partial(climb, density)
-    # Clusters and curves have many optima. A flat manifold has a few, which differ in their weakest latent.
-    flat = model.symmetries_known and model.n_components == 1
-    allowed = int(np.clip(effort * _BUDGET / (_STEPS * density.work), 1 if flat else 4, max(12 * effort, 2)))
-    starts = islice(starts, 1 if model.unimodal else allowed)
+    target, ascent = density.target, partial(optimise, density)
+    # Clusters and curves have many optima. A flat surface has a few, which differ in their weakest latent.
+    flat = target.symmetry.known and target.model.n_components == 1
+    allowed = int(np.clip(effort * BUDGET / (_STEPS * target.work), 1 if flat else 4, max(12 * effort, 2)))
+    starts = islice(starts, 1 if target.symmetry.unimodal else allowed)
     ends = farmed_out(ascent, islice(starts, max(int(4 * effort), 4) if flat else None))
     # Climbs are far longer than usual where rows are few and categories many.
-    overspent = sum(end.n_steps for end in ends) * density.work > effort * _BUDGET
+    overspent = sum(end.n_steps for end in ends) * target.work > effort * BUDGET
     if overspent or all(_same_hill(density, ends[0], end) for end in ends):
         return ends
     return ends + farmed_out(ascent, starts)
 
 
-def _searchable(density: Density, rng: np.random.Generator) -> Density:
-    """A table on which the search is far cheaper and ends in the same place, if there is one."""
-    counts, rows = density.counts, distinct_rows(density.counts)
+def _cluster_search(density: Density, clusters: Clusters, objective: str, rng: np.random.Generator) -> ClusterSearch:
+    """EM on the stand-in's mixture, and on a table where that is far cheaper and ends in the same place, if any."""
+    target = density.target
+    counts, rows = target.counts, distinct_rows(target.counts)
     if len(rows.totals) > PART_ROWS:  # EM holds every row's classes, for several runs at once
         counts = counts[rng.choice(np.argsort(rows.inverse, kind="stable"), PART_ROWS * 3 // 4, replace=False)]
     if len(distinct_rows(counts).pair_parts[0].pair_count) > _MANY_PAIRS and np.any(counts.matrix.data % 1):
@@ -87,19 +97,19 @@ def _searchable(density: Density, rng: np.random.Generator) -> Density:
         rounded = counts.matrix.copy()
         rounded.data = np.exp(np.round(50 * np.log(rounded.data)) / 50)
         counts = Counts(rounded, weighted=True)
-    return density if counts is density.counts else Density(density.model, counts, density.objective)
+    model = clusters.mixture_of_stand_in(target.model.n_components)
+    same = counts is target.counts and model == target.model
+    return ClusterSearch(density if same else Density.of(model, counts, objective), clusters, rng)
 
 
-def _starts(density: Density, rng: np.random.Generator, effort: float) -> Iterator[Params]:
-    """The model's own; for a mixture, those from the clusters that a cheaper family finds come first."""
-    model, counts = density.model, density.counts
-    if model.n_components > 1:
-        mixture = cast(Mixture, model)
-        rough = Density(Mixture(mixture.component.stand_in, model.n_components), counts)
-        for point in ClusterSearch(_searchable(rough, rng), cast(Mixture, rough.model), rng).run(effort / 4, None)[:2]:
-            params = rough.layout.unflatten(point)
-            yield mixture.start_within(counts, params, rough.class_probabilities(params), rng)
-    yield from model.starts(counts, rng)
+def _clustered_starts(
+    density: Density, clusters: Clusters, rng: np.random.Generator, effort: float
+) -> Iterator[Params]:
+    """Starts from the clusters that the stand-in finds."""
+    model, counts = density.target.model, density.target.counts
+    rough = Density.of(clusters.mixture_of_stand_in(model.n_components), counts).target
+    for sites in _cluster_search(density, clusters, "map", rng).run(effort / 4, None)[:2]:
+        yield clusters.start_from(counts, sites, rough.responsibilities(sites), rng)
 
 
 def distinct(density: Density, ends: list[Optimum]) -> list[Optimum]:
@@ -115,5 +125,7 @@ def _same_hill(density: Density, first: Optimum, second: Optimum) -> bool:
     """Whether no valley lies between two points, once relabelling and rotation are undone."""
     if first is second:
         return True
-    aligned = density.aligned(second.point, density.reference(first.point))
-    return density((first.point + aligned) / 2)[0] > min(first.value, density(aligned)[0]) - 0.01
+    framed = density.framed(first.point, first.information)
+    aligned = framed.aligned(density.layout.unflatten(second.point), framed.reference(first.point))
+    one, middle, other = (framed(point)[0] for point in (first.point, (first.point + aligned) / 2, aligned))
+    return middle > min(one, other) - 0.01

@@ -1,9 +1,13 @@
-"""Adam on a few hundred rows at a time, for tables on which every full gradient is dear."""
+"""Adam on a few hundred rows at a time, for tables on which every full gradient is expensive."""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ...models.kernels.compiling import in_single, on_device
-from ..density import Density
+from ...models.kernels.compiling import compiled, in_single, on_device
+from ..core.density import Density
+from ..core.target import Target
 from ..runtime import report
 from .climb import Optimum
 
@@ -18,36 +22,47 @@ _LEAST_PASSES, _MOST_PASSES = 12, 100
 _RATES, _TOLERANCES = (0.04, 0.015, 0.005, 0.0015), (0.025, 0.012, 0.006, 0.003)
 
 
-def is_large(density: Density) -> bool:
-    return not density.model.exact and density.work > _LEAST_WORK and len(density.parts) >= _LEAST_PARTS
+def is_large(target: Target) -> bool:
+    return not target.rows.exact and target.work > _LEAST_WORK and len(target.parts) >= _LEAST_PARTS
+
+
+@partial(compiled, n_static=0)
+def _adam(gradient: Any, state: Any) -> Any:
+    import optax  # slow to import
+
+    # A pass has a few hundred steps, and the gradients' sizes change from one pass to the next.
+    adam = optax.scale_by_adam(b2=0.99)
+    return adam.update(gradient, adam.init(gradient) if state is None else state)
 
 
 def ascend(density: Density, point: np.ndarray, rng: np.random.Generator, effort: float = 1.0) -> Optimum:
     """Pass over the rows at ever lower rates. It has converged if a pass at the last rate gained next to nothing."""
-    parts, n_passes = density.parts, int(np.clip(effort * _BUDGET / density.work, _LEAST_PASSES, _MOST_PASSES))
+    target = density.target
+    parts, n_passes = target.parts, int(np.clip(effort * _BUDGET / target.work, _LEAST_PASSES, _MOST_PASSES))
     # Where passes are cheap, more is asked of them.
-    scale = len(density.counts) * max(_LEAST_PASSES / n_passes, 0.2)
-    if density.counts.totals.max() < _SINGLE_BELOW:
-        parts, point = on_device(in_single(parts)), in_single(point)
-    mean, square, n_steps = np.zeros_like(point), np.zeros_like(point), 0
-    stage, previous, settled = 0, -np.inf, False
+    scale, dtype = len(target.counts) * max(_LEAST_PASSES / n_passes, 0.2), np.dtype(float)
+    if target.counts.totals.max() < _SINGLE_BELOW:
+        parts, dtype = on_device(in_single(parts)), np.dtype(np.float32)
+    state, stage, previous, settled, new_rate = None, 0, -np.inf, False, True
     for done in range(n_passes):
-        report(f"Fitting {density.model.name}", done, n_passes)
+        report(f"Fitting {target.model.name}", done, n_passes)
+        if new_rate:  # a frame costs about as much as a pass, so there is one for each rate
+            point = density.unframed(point.astype(float))
+            density, point = density.framed(point), point.astype(dtype)
         total, visited = 0.0, []
         for batch in np.array_split(rng.permutation(len(parts)), len(parts) // 2):
             prior_weight = density.prior_weight * len(batch) / len(parts)
             value, gradient = density.over([parts[k] for k in batch], point, prior_weight)
             total += value
             if np.isfinite(gradient).all():
-                n_steps += 1
-                mean += (gradient - mean) * 0.1
-                square += (gradient**2 - square) * max(0.01, 1 / n_steps)
-                point = point + _RATES[stage] * mean / (np.sqrt(square) + 1e-8)
+                direction, state = _adam(gradient.astype(dtype), state)
+                point = point + _RATES[stage] * direction
             visited.append(point)
         settled, previous = total - previous < scale * _TOLERANCES[stage], total
         if settled and stage == len(_RATES) - 1:
             break
         # Time running out also lowers the rate, so that the end point is not left noisy.
-        if stage < len(_RATES) - 1 and (settled or n_passes - done - 1 <= 1.5 * (len(_RATES) - 1 - stage)):
+        new_rate = stage < len(_RATES) - 1 and (settled or n_passes - done - 1 <= 1.5 * (len(_RATES) - 1 - stage))
+        if new_rate:
             stage, settled = stage + 1, False
-    return Optimum(np.mean(visited, 0, float), previous, bool(settled))
+    return Optimum(density.unframed(np.mean(visited, 0, float)), previous, bool(settled))

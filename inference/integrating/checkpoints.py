@@ -26,7 +26,13 @@ class Checkpoints:
             self.folder.mkdir(parents=True, exist_ok=True)
             matrix = counts.matrix
             self._hash = hashlib.sha256(json.dumps([counts.shape, settings, versions()], default=float).encode())
-            for part in (matrix.data, matrix.indices.astype("<i8"), matrix.indptr.astype("<i8")):
+            for part in (
+                counts.covariates.values,
+                counts.covariates.groups,
+                matrix.data,
+                matrix.indices.astype("<i8"),
+                matrix.indptr.astype("<i8"),
+            ):
                 self._hash.update(part.tobytes())
 
     def _path(self, model: Model, inputs: Any, suffix: str) -> Path | None:
@@ -43,7 +49,7 @@ class Checkpoints:
     def fit(self, model: Model, inputs: Any, compute: Callable[[], Fit]) -> Fit:
         if (path := self._path(model, inputs, ".nc")) is None:
             return compute()
-        from ..storage import load  # slow to import
+        from ..saving.load import load  # slow to import
 
         try:
             saved = load(path).optima

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import softmax
 
 from ...models.kernels.tables import distinct_rows
-from ..density import Density
+from ..core.batches import Joint
+from ..core.density import Density
+from ..core.gaussian import Gaussian
 from ..fitting.rows import RowIntegrals
-from ..gaussian import Gaussian
 from ..peaks import Peak, belongs, nearest_peak
 from ..variational import approximate, typical_gaussian, weighted_draws
 from . import routes
@@ -37,12 +38,12 @@ class Mass(NamedTuple):
 
 def log_occupied(density: Density, points: np.ndarray) -> np.ndarray:
     """The log probability, at each point, that no component is empty. Components count as independent."""
-    if density.model.n_components == 1:
+    if density.target.model.n_components == 1:
         return np.zeros(len(points))
-    if density.model.n_components > len(density.counts):
+    if density.target.model.n_components > len(density.target.counts):
         return np.full(len(points), -np.inf)
-    multiplicity = distinct_rows(density.counts).multiplicity
-    classes = (density.class_probabilities(density.layout.unflatten(point)) for point in points)
+    multiplicity = distinct_rows(density.target.counts).multiplicity
+    classes = (density.target.responsibilities(density.sites(point)) for point in points)
     log_empty = np.array([multiplicity @ np.log1p(-np.minimum(each, 1 - 1e-15)) for each in classes])
     return np.log(-np.expm1(np.minimum(log_empty, -1e-300))).sum(1)
 
@@ -55,7 +56,7 @@ def laplace(peak: Peak) -> Mass:
 def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -> Mass:
     """The bound for the fitted Gaussian, cut down to the points that belong to the peak."""
     approximation = approximate(peak, rng)
-    size = int(np.clip(2e9 / peak.density.work, 64, 2048))
+    size = int(np.clip(2e9 / peak.density.target.work, 64, 2048))
     points, log_ratios = weighted_draws(peak, approximation.gaussian, size, rng)
     inside = belongs(peak, peaks, points)
     if inside.sum() < 2:
@@ -65,7 +66,7 @@ def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -
         return Mass(-np.inf, 0.0, True)
     error = np.sqrt((terms.var() + 1 - inside.mean()) / inside.sum())
     bound = Mass(terms.mean() + np.log(inside.mean()), error, approximation.converged)
-    return _made_accurate(bound, peak.density, points[inside], np.zeros(inside.sum()), rng)
+    return _made_accurate(bound, peak.integrated, points[inside], np.zeros(inside.sum()), rng)
 
 
 def approach_to(peak: Peak, rng: np.random.Generator, budget: float) -> Approach:
@@ -92,29 +93,30 @@ def annealed_from_peak(
 
 
 def annealed_from_prior(
-    form: Density, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
+    form: Joint, peaks: list[Peak], rng: np.random.Generator, tolerance: float, budget: float
 ) -> tuple[Mass, float, np.ndarray]:
     """The whole mass, the log of its share in which no component is empty, and each peak's share."""
-    density, path = peaks[0].density, routes.from_prior(form)
+    density, path = form.density, routes.from_prior(form)
     chains = anneal(path, pilot(path, rng, max(budget, PILOT_BUDGET)), rng, tolerance, budget)
     log_weights, points, error = chains.log_weights, chains.positions[:, : density.layout.size], chains.error
     mass = Mass(log_mean(log_weights), error, error < 1)
     if not np.isfinite(error):
         return mass, 0.0, softmax([peak.log_mass for peak in peaks])
     typical = rng.choice(points, 512, p=softmax(log_weights))
-    shares = np.bincount(nearest_peak(peaks, typical), minlength=len(peaks)) / len(typical)
+    shares = np.bincount(nearest_peak(peaks, density.unframed(typical)), minlength=len(peaks)) / len(typical)
     return _made_accurate(mass, form, points, log_weights, rng), log_mean(log_occupied(density, typical)), shares
 
 
 def _made_accurate(
-    mass: Mass, density: Density, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+    mass: Mass, form: Joint, points: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
 ) -> Mass:
     """Reweight from the quick integral over the rows' latents, which the chains ran on, to the accurate one."""
-    if density.model.exact or density.n_noise:
+    if form.density.target.rows.exact or form.n_latents:
         return mass
-    integrals = RowIntegrals(density.model, density.counts)
-    chosen = rng.choice(points, int(np.clip(2e7 / density.work, 6, 96)), p=softmax(log_weights))
-    scores = [integrals.scores(density.layout.unflatten(point)) for point in chosen]
+    density = form.density
+    integrals = RowIntegrals(density.target.model, density.target.counts)
+    chosen = rng.choice(points, int(np.clip(2e7 / density.target.work, 6, 96)), p=softmax(log_weights))
+    scores = [integrals.scores(density.sites(point)) for point in chosen]
     gaps = np.array([score.total - density.log_likelihood(point) for score, point in zip(scores, chosen, strict=True)])
     error = np.linalg.norm([mass.error, mean_error(gaps), np.mean([score.error for score in scores])])
     return Mass(mass.log_value + log_mean(gaps), float(error), mass.reliable)

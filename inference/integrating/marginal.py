@@ -12,9 +12,12 @@ from scipy.special import logsumexp
 from ...data import Counts, InputError
 from ...data.errors import require_choice, require_integer, require_positive
 from ...models import Model
-from ..density import Density
+from ...models.base import Symmetry
+from ..core.batches import Joint
+from ..core.density import Density
+from ..core.tracing import layout_of
 from ..fitting.climb import climb
-from ..fitting.fit import fit_density
+from ..fitting.fit import fit_model
 from ..fitting.result import Fit
 from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
@@ -83,7 +86,7 @@ class Integrator:
         def search() -> Fit:
             smaller = next((self.fits[m].sites for m in _nested(model) if m in self.fits and m.n_components > 1), None)
             return self.checkpoints.fit(
-                model, smaller, lambda: fit_density(Density(model, self.counts), self.seed, self.search_effort, smaller)
+                model, smaller, lambda: fit_model(model, self.counts, "map", self.seed, self.search_effort, smaller)
             )
 
         if model not in self.fits:
@@ -94,9 +97,12 @@ class Integrator:
         def find() -> list[Peak]:
             fit = self.fit(model)
             report(f"Curvature of {model.name}")
-            return find_peaks(Density(model, self.counts), fit)
+            return find_peaks(Density.of(model, self.counts), fit)
 
         return self._once(("peaks", model), find)
+
+    def symmetry(self, model: Model) -> Symmetry:
+        return model.symmetry(model.design(self.counts))
 
     def can_anneal(self, model: Model, effort: float) -> bool:
         """Whether even a short run fits the budget."""
@@ -112,7 +118,7 @@ class Integrator:
         self, model: Model, method: str, effort: float = 1.0, *, fit_smaller: bool = True
     ) -> MarginalLikelihood:
         """If not `fit_smaller`, smaller mixtures count only if they are already fitted."""
-        if method == "auto" and model.has_exact_marginal:
+        if method == "auto" and model.exact_log_marginal is not None:
             fit, mass = self.fit(model), Mass(model.exact_log_marginal(self.counts), 0.0, True)
             return add_up(
                 fit, "exact summation", self.seed, [Part("everywhere", mass, [Member(model, fit.sites, 1.0)])]
@@ -131,7 +137,7 @@ class Integrator:
         rough, ways = {model: self.occupied_laplace(model)}, {model: 0.0}
 
         def matters(size: Model) -> bool:
-            return rough[size] + size.laplace_allowance(self.counts) >= max(rough.values()) - _NEGLIGIBLE
+            return rough[size] + laplace_allowance(size, self.counts) >= max(rough.values()) - _NEGLIGIBLE
 
         previous = model
         for smaller in (each for each in _nested(model) if fit_smaller or each in self.fits):
@@ -169,7 +175,7 @@ class Integrator:
                 return
 
     def _annealed_from_peak(self, peak: Peak, peaks: list[Peak], effort: float) -> Mass:
-        model, rank = peak.density.model, peaks.index(peak) + 1
+        model, rank = peak.density.target.model, peaks.index(peak) + 1
 
         def anneal() -> Mass:
             report(f"Annealing {model.name}")
@@ -183,19 +189,19 @@ class Integrator:
 
     def _prior_is_near(self, model: Model, effort: float) -> bool:
         """Whether annealing from the prior is affordable. It is the safer route wherever modes abound."""
-        if model.unimodal:
+        if (symmetry := self.symmetry(model)).unimodal:
             return False
         peak = self.peaks(model)[0]
         cost = self._prior_route(model)[1]
-        if not (model.symmetries_known or (self.fit(model).converged and peak.gaussian.definite)):
+        if not (symmetry.known or (self.fit(model).converged and peak.gaussian.definite)):
             return True  # a funnel's density has no top, so there is no peak to start from
-        trusted = peak.separated and model.symmetries_known
+        trusted = peak.separated and symmetry.known
         if cost >= max(effort, 1) * _BUDGET / (32 if trusted else 4):
             return False
         # Chains from the prior can strand on a plateau, and a sharp peak is then the better start.
         return not peak.separated or self._annealed_from_prior(model, effort)[0].mass.error < _STRANDED
 
-    def _prior_route(self, model: Model) -> tuple[Density, float]:
+    def _prior_route(self, model: Model) -> tuple[Joint, float]:
         peak = self.peaks(model)[0]
         return routes.prior_route(peak.density, self.fit(model).log_evidence - peak.log_mass)
 
@@ -215,18 +221,27 @@ class Integrator:
         return np.random.default_rng([self.seed, part, zlib.crc32(f"{model.name} {effort}".encode())])
 
     def _bic(self, model: Model) -> Part:
-        fit, density = self.fit(model), Density(model, self.counts, "evidence")
+        fit, density = self.fit(model), Density.of(model, self.counts, "evidence")
         start = density.layout.flatten(fit.sites)
         best = climb(density, start)
-        n_free = density.layout.size - fit.model.n_redundant
+        n_free = density.layout.size - density.target.symmetry.n_redundant
         log_evidence = fit.log_evidence + best.value - density.log_likelihood(start)
         value = log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals))
         return Part("optimum 1", Mass(value, np.nan, best.converged), [Member(model, fit.sites, 1.0)])
 
 
+def laplace_allowance(model: Model, counts: Counts) -> float:
+    """How far below the truth Laplace's value may lie. Mixtures on Twins need 0.025 nats a parameter."""
+    design, (n_rows, n_categories) = model.design(counts), counts.shape
+    latents = getattr(design, "latents", None)
+    n_loadings = 0 if latents is None else model.n_components * n_categories * len(latents)
+    # The posterior widens as W grows, so with few rows most of its mass lies at larger W than the mode.
+    return 3.0 + 0.05 * layout_of(model.program, design).size + n_loadings * min(n_categories / n_rows / 4, 1)
+
+
 def _nested(model: Model) -> Iterator[Model]:
     """The same mixture with ever fewer components."""
-    return (model.with_components(size) for size in range(model.n_components - 1, 0, -1))
+    return (model.clusters.resized(size) for size in range(model.n_components - 1, 0, -1) if model.clusters)
 
 
 def _log_ways_to_leave_empty(n_components: int, n_occupied: int, n_rows: int) -> float:
@@ -242,4 +257,4 @@ def _allowed(peak: Peak, effort: float) -> tuple[float, float]:
 
 
 def _member(peak: Peak, weight: float) -> Member:
-    return Member(peak.density.model, peak.density.layout.unflatten(peak.gaussian.mean), weight)
+    return Member(peak.density.target.model, peak.density.sites(peak.gaussian.mean), weight)

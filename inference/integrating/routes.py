@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import batches
-from ..density import Density
-from ..gaussian import Gaussian
+from ..core.batches import Joint
+from ..core.density import Density
+from ..core.gaussian import Gaussian
 from ..peaks import Peak
 from .annealing import Path, State
 
@@ -12,28 +12,23 @@ from .annealing import Path, State
 _PER_BATCH, _PER_NUMBER = 3e5, 20.0
 
 
-def _work(density: Density, per_chain: float = 0.0) -> float:
-    return _PER_BATCH + batches.n_chains(density) * (density.work + _PER_NUMBER * density.layout.size + per_chain)
+def _work(form: Joint, per_chain: float = 0.0) -> float:
+    return _PER_BATCH + form.n_chains * (form.work + _PER_NUMBER * form.layout.size + per_chain)
 
 
 def _finite(log_ratio: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(log_ratio), log_ratio, -np.inf)
 
 
-def from_prior(density: Density) -> Path:
+def from_prior(form: Joint) -> Path:
     """This visits every optimum and every copy in its true proportion, and needs to know none of them."""
 
     def evaluate(points: np.ndarray) -> State:
-        prior, joint = batches.log_prior_and_joint(density, points)
+        prior, joint = form.with_prior(points)
         with np.errstate(invalid="ignore"):
             return State(points, *prior, _finite(joint[0] - prior[0]), joint[1] - prior[1])
 
-    return Path(
-        lambda rng: batches.draw_prior(density, batches.n_chains(density), rng),
-        evaluate,
-        False,
-        _work(density),
-    )
+    return Path(form.draw_prior, evaluate, False, _work(form))
 
 
 def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
@@ -41,8 +36,8 @@ def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
 
     A chain's position is whitened by the Gaussian, and ends with any noise for the rows' latents.
     """
-    size, n_noise = gaussian.size, peak.carrier.n_noise
-    shape, log_volume = (batches.n_chains(peak.carrier), size + n_noise), gaussian.log_volume
+    size, n_noise = gaussian.size, peak.carrier.n_latents
+    shape, log_volume = (peak.carrier.n_chains, size + n_noise), gaussian.log_volume
     log_volume += n_noise / 2 * np.log(2 * np.pi)
 
     def evaluate(z: np.ndarray) -> State:
@@ -61,18 +56,19 @@ def peak_route_work(peak: Peak) -> float:
     return _work(peak.carrier, 0.2 * peak.gaussian.root.size)
 
 
-def prior_route(density: Density, information: float) -> tuple[Density, float]:
+def prior_route(density: Density, information: float) -> tuple[Joint, float]:
     """The cheaper form to anneal from the prior when the data tell `information` nats of the parameters, and
     roughly the nanoseconds for one round."""
 
-    def cost(form: Density, nats: float) -> float:
+    def cost(form: Joint, nats: float) -> float:
         length = max(nats * np.sqrt(2 / form.layout.size), np.sqrt(2 * nats))  # in standard deviations
         return float(2 * 4 * length**2 * 5 * _work(form))
 
-    routes = [(density, cost(density, max(information, 1.0)))]
-    if (joint := density.explicit(None)) is not None:
+    integrated = Joint.integrated(density := density.non_centred())
+    routes = [(integrated, cost(integrated, max(information, 1.0)))]
+    if (joint := Joint.for_annealing(density, None)) is not None:
         # The chains must then find the latents too, and sharp ones shorten every step.
-        depth = 1 + density.counts.totals.mean() / 4
-        nats = max(information, 1.0) + joint.n_noise / 2 * np.log(depth)
+        depth = 1 + density.target.counts.totals.mean() / 4
+        nats = max(information, 1.0) + joint.n_latents / 2 * np.log(depth)
         routes.append((joint, cost(joint, nats) * max(np.sqrt(depth) / 3, 1)))
     return min(routes, key=lambda route: route[1])

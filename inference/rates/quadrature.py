@@ -9,8 +9,10 @@ from jax import Array
 from scipy.special import logsumexp, softmax
 
 from ...data import Counts
-from ...models.kernels.compiling import compiled, on_device
+from ...models.kernels.compiling import compiled
 from ...models.rates import BetaBinomial, log_concentration
+from ..core.target import Target
+from ..core.tracing import Layout, log_joint
 from ..runtime import in_parallel
 
 #: The grid covers the points within this many nats of the top.
@@ -27,11 +29,10 @@ class Nodes(NamedTuple):
     log_marginal_likelihood: float
 
 
-@partial(compiled, n_static=1)
-def _log_joint(model: BetaBinomial, logit: Array, log_spread: Array, table: Any) -> Array:
+@partial(compiled, n_static=2)
+def _log_joint(model: BetaBinomial, layout: Layout, logit: Array, log_spread: Array, table: Any) -> Array:
     def at(point: Array) -> Array:
-        log_prior, log_likelihood = model.log_terms({"log_concentration": point}, table)
-        return log_prior + log_likelihood + np.log(2)
+        return log_joint(model.program, table, layout, point, None) + np.log(2)
 
     return jax.lax.map(at, log_concentration(logit, log_spread))
 
@@ -48,12 +49,13 @@ def _narrowed(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def posterior_nodes(model: BetaBinomial, counts: Counts, size: int) -> Nodes:
     """Each spread has its own window on the mean, since the mean is known far better where the spread is small."""
-    table = on_device(model.prepare(counts))
+    target = Target(model, counts)
+    layout, table = target.layout, target.whole.arrays
 
     def evaluate(logits: np.ndarray, log_spreads: np.ndarray) -> np.ndarray:
         # Pieces of one length share their compiled code.
         pieces = (part.reshape(-1, 4 * _COARSE) for part in np.broadcast_arrays(logits, log_spreads[:, None]))
-        values = in_parallel(lambda piece: _log_joint(model, *piece, table), zip(*pieces, strict=True))
+        values = in_parallel(lambda piece: _log_joint(model, layout, *piece, table), zip(*pieces, strict=True))
         return np.nan_to_num(np.reshape(values, logits.shape), nan=-np.inf, neginf=-np.inf)
 
     def settle(log_spreads: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -12,7 +12,7 @@ from ...data.counts import in_order_of
 from ...data.errors import require_choice, require_positive
 from ...models import BetaBinomial
 from ...models.kernels.tables import distinct_rows
-from ..density import Density
+from ..core.density import Density
 from ..fitting.climb import climb
 from .result import Rates, nodes_for, require_levels
 
@@ -60,7 +60,7 @@ def rates(
         require_choice("prior", prior, ("evidence", "map", "moments", "posterior"))
         if not counts.matrix.nnz:
             raise InputError("No group has a trial, so the prior cannot be fitted; give it as prior=(alpha, beta).")
-    density = Density(model, counts, "map" if method == "map" else "evidence")
+    density = Density.of(model, counts, "map" if method == "map" else "evidence")
     if not isinstance(prior, str):
         if np.shape(prior) != (2,):
             raise InputError(f"A given prior is a pair (alpha, beta), not {prior!r:.60}.")

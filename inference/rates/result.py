@@ -125,9 +125,9 @@ class Rates(Printable):
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file, atomically, that `load` reads."""
-        from ..storage import save
+        from .saved import write  # slow to import
 
-        save(self, path)
+        write(self, path)
 
     def summary(self, n_lines: int | None = 10) -> str:
         """The prior, and the groups with the highest and the lowest shrunken rates; all, in order, for None."""

@@ -1,20 +1,33 @@
 """Rates, as the groups of a netCDF file."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from .. import netcdf
-from .result import Rates
+from ...data.files import PathLike
+from ..saving import netcdf
+from ..saving.storage import write_tree
+
+if TYPE_CHECKING:
+    from .result import Rates
+
+KIND = "rates"
 
 _SUMMARY = "alpha beta mean log_evidence method plug_in level threshold converged versions"
 
 
-def to_groups(rates: Rates) -> netcdf.Groups:
+def write(rates: Rates, path: PathLike) -> None:
+    write_tree(KIND, _groups(rates), path)
+
+
+def _groups(rates: Rates) -> netcdf.Groups:
     header = netcdf.summary(rates, _SUMMARY) | {"model": netcdf.model_as_json(rates.model)}
     return {"/": xr.Dataset(attrs=header), "counts": netcdf.counts_group(rates.counts)}
 
 
-def from_tree(tree: xr.DataTree) -> Rates:
+def read(tree: xr.DataTree, make: type[Rates]) -> Rates:
     counts = netcdf.counts_from(tree["counts"], ["events", "others"])
-    return Rates(counts, model=netcdf.model_from(tree.attrs["model"]), **json.loads(tree.attrs["summary"]))
+    return make(counts, model=netcdf.model_from(tree), **json.loads(tree.attrs["summary"]))

@@ -10,8 +10,12 @@ from ..labels import versions
 
 
 def check_mixing(tree: xr.DataTree, limit: float = 1.01) -> tuple[float, list[str]]:
-    """The posterior's largest R-hat, and a sentence if it is past the `limit`."""
-    r_hat = max(_largest_r_hat(values.values) for values in tree["posterior"].data_vars.values())
+    """The posterior's largest R-hat, and a sentence if it is past the `limit`.
+
+    Matrices over pairs of categories are passed over, since they follow from the rest.
+    """
+    variables = [own.values for own in tree["posterior"].data_vars.values() if "other_category" not in own.dims]
+    r_hat = max(map(_largest_r_hat, variables))
     return r_hat, [f"R-hat reaches {r_hat:.3f}; take more draws."] * (r_hat > limit)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
 
-from ...models import Model, Params
+from ...models import Params
+from ...models.base import Program, Symmetry, Table
 from ...models.kernels.compiling import compiled
-from ..density import Layout
+from ..core.tracing import Layout, log_joint
 from ..peaks import Peak
 from ..runtime import in_parallel
 
@@ -24,25 +25,32 @@ class Settings(NamedTuple):
     target_accept: float
 
 
-class Frame(NamedTuple):
+class Whitening(NamedTuple):
     """The sampler's z stands for the parameters centre + root @ z."""
 
     centre: Any
     root: Any  # None for the identity
-    reference: Params | None  # given if the frame is a slice across a symmetry's orbit
+    reference: Params | None  # given if the whitening is a slice across a symmetry's orbit
 
     def place(self, z: Any) -> Any:
-        return self.centre + (z if self.root is None else z @ self.root.T)
+        return self.centre + (z if self.root is None else self.root.T.__rmatmul__(z))
 
 
 def _chain(
-    model: Model, layout: Layout, settings: Settings, seed: Array, start: Array, frame: Frame, table: Any
+    program: Program,
+    symmetry: Symmetry,
+    layout: Layout,
+    settings: Settings,
+    seed: Array,
+    start: Array,
+    whitening: Whitening,
+    table: Table,
+    frame: Any,
 ) -> Any:
     def potential(z: Array) -> Array:
-        params = layout.unflatten(frame.place(z))
-        copies = 0.0 if frame.reference is None else model.log_copies(params, frame.reference)
-        log_prior, log_likelihood = model.log_terms(params, table)
-        return -log_prior - log_likelihood - copies
+        point, reference = whitening.place(z), whitening.reference
+        copies = 0.0 if reference is None else symmetry.log_copies(layout.unflatten(point), reference)
+        return -log_joint(program, table, layout, point, frame) - copies
 
     initialise, step = hmc(potential, algo="NUTS")
     state = initialise(
@@ -68,30 +76,36 @@ def _chain(
 
     history = jax.lax.scan(advance, state, length=settings.warmup + settings.draws)[1]
     z, statistics = jax.tree.map(lambda part: part[settings.warmup :], history)
-    return frame.place(z), statistics
+    return whitening.place(z), statistics
 
 
-_run_chain = compiled(_chain, n_static=3)
+_run_chain = compiled(_chain, n_static=4)
 
 
 def sample(
     peaks: list[Peak], chains: int, settings: Settings, rng: np.random.Generator
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Draws, (chain, draw, parameter), and the sampler's statistics."""
+    """The flattened sites, (chain, draw, parameter), and the sampler's statistics."""
     density, gaussian = peaks[0].density, peaks[0].gaussian
+    target = density.target
     if peaks[0].separated:
         on_slice = gaussian.size < density.layout.size
-        frame = Frame(gaussian.mean, gaussian.root, gaussian.reference if on_slice else None)
+        whitening = Whitening(gaussian.mean, gaussian.root, gaussian.reference if on_slice else None)
     else:
         # A diffuse posterior wanders between labellings and rotations, and any constraint would trap it.
-        frame = Frame(gaussian.mean, None, None)
+        whitening = Whitening(gaussian.mean, None, None)
     heavy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _START_WITHIN]
 
     def run(job: tuple[int, np.random.Generator]) -> Any:
         chain, own = job
-        near = heavy[chain % len(heavy)].gaussian
-        offset = density.aligned(near.place(own.normal(0, 0.5, near.size)), gaussian.reference) - gaussian.mean
-        start = offset if frame.root is None else gaussian.whitener @ offset
-        return _run_chain(density.model, density.layout, settings, own.integers(2**62), start, frame, density.table)
+        near = heavy[chain % len(heavy)]
+        sites = near.density.sites(near.gaussian.place(own.normal(0, 0.5, near.gaussian.size)))
+        offset = peaks[0].aligned(sites) - gaussian.mean
+        start = offset if whitening.root is None else offset @ gaussian.whitener.T
+        fixed = target.program, target.symmetry, density.layout, settings
+        points, statistics = _run_chain(
+            *fixed, own.integers(2**62), start, whitening, target.whole.arrays, density.frame
+        )
+        return density.unframed(points), statistics
 
     return jax.tree.map(lambda *parts: np.stack(parts), *in_parallel(run, enumerate(rng.spawn(chains)), "Sampling"))

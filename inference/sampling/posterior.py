@@ -1,6 +1,8 @@
 """The full posterior of a model's hyperparameters."""
 
 import warnings
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,31 +12,41 @@ import xarray as xr
 from ...data import Counts, CountsLike, InputError
 from ...data.errors import require_choice, require_integer
 from ...models import Model
-from ..density import Density, Layout
-from ..fitting.fit import checked_counts, checked_model, fit_density
+from ..core.batches import Joint
+from ..core.density import Density
+from ..core.target import Target
+from ..core.tracing import layout_of
+from ..fitting.fit import checked_counts, checked_model, fit_model
 from ..fitting.rows import Average, Member
 from ..peaks import Peak, find_peaks, nearest_peak
-from ..runtime import report
+from ..runtime import in_background, report
 from ..variational import approximate, weighted_draws
-from . import nuts
+from . import hmc, nuts
 from .diagnostics import check_mixing, stamped
+from .nuts import Settings
 from .tree import build_tree, relabelled
 
 _MAX_PARETO_K = 0.7
+#: Nanoseconds a gradient beyond which NUTS, with the rows' latents integrated out, would take minutes.
+_SLOW_GRADIENT = 1e6
+#: Each method's default settings. A draw of HMC takes far more steps than one of NUTS on whitened coordinates.
+_DEFAULTS = {"nuts": Settings(500, 1000, 0.9), "svi": Settings(500, 1000, 0.9), "hmc": Settings(150, 250, 0.8)}
+#: The largest R-hat that passes. HMC's is the largest of thousands, from chains a quarter as long.
+_R_HAT_LIMITS = {"nuts": 1.01, "hmc": 1.05}
 
 
 def posterior(
     model: Model,
     counts: CountsLike,
-    method: str = "nuts",
+    method: str = "auto",
     *,
-    draws: int = 1000,
-    warmup: int = 500,
+    draws: int | None = None,
+    warmup: int | None = None,
     chains: int = 4,
-    target_accept: float = 0.9,
+    target_accept: float | None = None,
     seed: int = 0,
 ) -> xr.DataTree:
-    """Draw the hyperparameters from their posterior, with the rows' latents integrated out.
+    """Draw a model's parameters, and any learnt scales, from their posterior.
 
     Label switching and rotation are undone before anything is stored or diagnosed. The result's ``attrs`` hold
     ``converged`` and the ``problems`` found, which are also raised as a warning.
@@ -43,20 +55,24 @@ def posterior(
     ----------
     model : Model
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
-    method : {"nuts", "svi"}
+    method : {"auto", "nuts", "hmc", "svi"}
+        NUTS integrates the rows' latents out, and starts from the optima. HMC samples those latents too, and needs no
+        optimum. It serves single networks, and blobs with no closed form; "auto" takes it for those, unless the
+        priors are fixed and the table is small.
         SVI fits a Gaussian to the heaviest optimum. Its draws are independent, and are dealt into `chains`
         only so that ArviZ accepts them; its check is ``attrs["pareto_k"]``, not R-hat.
     draws, warmup, chains : int
-        `draws` and `warmup` are for each chain.
+        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or for HMC to 250 and 150.
     target_accept : float
-        Raise it towards 1 to remove divergences.
+        Raise it towards 1 to remove divergences. It defaults to 0.9, or for HMC to 0.8.
     seed : int
 
     Returns
     -------
     DataTree
         With the groups ``posterior``, ``sample_stats``, ``log_likelihood``, ``observed_data``,
-        ``posterior_predictive`` (thinned to four million cells) and ``unconstrained_posterior``.
+        ``posterior_predictive`` (thinned to four million cells) and ``unconstrained_posterior``. The pointwise log
+        likelihoods and the predictive draws are computed when they are first read.
 
     Examples
     --------
@@ -65,47 +81,77 @@ def posterior(
     >>> tree.posterior["mean"].dims
     ('chain', 'draw', 'category')
     """
-    require_choice("method", method, ("nuts", "svi"))
+    require_choice("method", method, ("auto", *_DEFAULTS))
     for name, value, least in (("draws", draws, 10), ("warmup", warmup, 10), ("chains", chains, 1)):
-        require_integer(name, value, least)
-    if not 0 < target_accept < 1:
+        require_integer(name, least if value is None else value, least)
+    if target_accept is not None and not 0 < target_accept < 1:
         raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-    density = Density(model, checked_counts(checked_model(model).as_counts(counts), seed))
-    density.require_hessian()
-    density.counts.require_dense()
-    peaks = find_peaks(density, fit_density(density, seed))
-    tree = sample_peaks(peaks, method, chains, nuts.Settings(warmup, draws, target_accept), seed)
+    (table := checked_counts(checked_model(model).as_counts(counts), seed)).require_dense()
+    density = Density.of(model, table)
+    preferred = method == "auto" and (density.layout.hyperparameters or density.target.work > _SLOW_GRADIENT)
+    joint = Joint.with_latents(density, None) if method == "hmc" or preferred else None
+    if method == "hmc" and joint is None:
+        raise InputError(
+            f"HMC needs rows with normal latents or a numerical scatter, which {model.name} lacks. Use NUTS."
+        )
+    method = "hmc" if joint else "nuts" if method == "auto" else method
+    given = {"warmup": warmup, "draws": draws, "target_accept": target_accept}
+    settings = _DEFAULTS[method]._replace(**{name: value for name, value in given.items() if value is not None})
+    if joint:
+        tree = _sample_with_latents(joint, chains, settings, seed)
+    else:
+        tree = sample_peaks(find_peaks(density, fit_model(model, table, "map", seed)), method, chains, settings, seed)
     if not tree.attrs["converged"]:
         warnings.warn(f"{model.name}: {tree.attrs['problems']}", stacklevel=2)
     return tree
 
 
-def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: nuts.Settings, seed: int) -> xr.DataTree:
+def _sample_with_latents(joint: Joint, chains: int, settings: Settings, seed: int) -> xr.DataTree:
+    target, rng = joint.density.target, np.random.default_rng(seed)
+    with in_background(lambda: import_module("arviz_stats.base")):  # slow to import
+        flats, statistics, information = hmc.sample(joint, chains, settings, rng)
+    tree = build_tree(target, relabelled(target, flats), statistics, lambda: information, rng)
+    return _stamped(tree, target, "hmc", seed, *_check_chains(tree, _R_HAT_LIMITS["hmc"]))
+
+
+def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: Settings, seed: int) -> xr.DataTree:
     density, rng = peaks[0].density, np.random.default_rng(seed)
-    report(f"Sampling {density.model.name}")
+    report(f"Sampling {density.target.model.name}")
     settled = True
     if not density.layout.size:  # nothing is unknown
-        points, statistics = np.zeros((chains, settings.draws, 0)), {"log_weight": np.zeros((chains, settings.draws))}
+        flats, statistics = np.zeros((chains, settings.draws, 0)), {"log_weight": np.zeros((chains, settings.draws))}
     elif method == "nuts":
-        points, statistics = nuts.sample(peaks, chains, settings, rng)
-        statistics["optimum"] = np.array([nearest_peak(peaks, chain) for chain in points])
+        flats, statistics = nuts.sample(peaks, chains, settings, rng)
+        statistics["optimum"] = np.array([nearest_peak(peaks, chain) for chain in flats])
     else:
         gaussian, settled, _ = approximate(peaks[0], rng)
         points, log_ratios = weighted_draws(peaks[0], gaussian, chains * settings.draws, rng)
-        points, statistics = points.reshape(chains, settings.draws, -1), {"log_weight": log_ratios.reshape(chains, -1)}
+        flats = density.unframed(points).reshape(chains, settings.draws, -1)
+        statistics = {"log_weight": log_ratios.reshape(chains, -1)}
 
-    tree = build_tree(density, relabelled(density, points, peaks[0].gaussian.reference), statistics, rng)
-    checks, problems = _check_approximation(tree, settled) if "log_weight" in statistics else _check_chains(tree)
-    return stamped(tree, density.model.name, density.model.describe_priors(), method, seed, checks, problems)
+    information = partial(density.information, peaks[0].gaussian.mean)
+    tree = build_tree(density.target, relabelled(density.target, flats), statistics, information, rng)
+    checked = (
+        _check_approximation(tree, settled)
+        if "log_weight" in statistics
+        else _check_chains(tree, _R_HAT_LIMITS["nuts"])
+    )
+    return _stamped(tree, density.target, method, seed, *checked)
 
 
-def _check_chains(tree: xr.DataTree) -> tuple[dict[str, Any], list[str]]:
+def _stamped(
+    tree: xr.DataTree, target: Target, method: str, seed: int, checks: dict[str, Any], problems: list[str]
+) -> xr.DataTree:
+    return stamped(tree, target.model.name, target.model.summary.priors(), method, seed, checks, problems)
+
+
+def _check_chains(tree: xr.DataTree, r_hat_limit: float) -> tuple[dict[str, Any], list[str]]:
     problems, statistics = [], tree["sample_stats"].dataset
     if divergences := int(statistics["diverging"].sum()):
         problems.append(f"{divergences} transitions diverged; raise target_accept.")
-    r_hat, unmixed = check_mixing(tree)
-    if unmixed:
-        problems += unmixed
+    r_hat, unmixed = check_mixing(tree, r_hat_limit)
+    problems += unmixed
+    if unmixed and "optimum" in statistics:
         homes = [int(np.bincount(chain).argmax()) for chain in statistics["optimum"].values]
         if len(set(homes)) > 1:
             problems.append(f"The chains sit in different optima, {homes}; marginal_likelihood weighs them.")
@@ -143,7 +189,7 @@ def from_posterior(model: Model, tree: xr.DataTree, draws: int = 200) -> Average
     cells = tree["observed_data"].dataset["counts"]
     categories = pd.unique(cells["category"].values)
     counts = Counts(cells.values.reshape(-1, len(categories)), categories=categories, weighted=True)
-    layout = Layout(tuple(model.shapes(counts).items()))
+    layout = layout_of(model.program, model.design(counts)).of_likelihood
     points = tree["unconstrained_posterior"].dataset["point"].values.reshape(-1, layout.size)
     chosen = points[np.linspace(0, len(points) - 1, min(draws, len(points))).astype(int)]
     return Average([Member(model, layout.unflatten(point), 1.0) for point in chosen], counts.categories)

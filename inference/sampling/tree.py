@@ -1,5 +1,7 @@
 """Arrange posterior draws as ArviZ expects them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,65 +10,99 @@ import xarray as xr
 from jax import Array
 
 from ...data import InputError
-from ...models import Model, Params
-from .. import batches
-from ..density import Density
+from ...models import Params
+from ...models.base import Program, Rows, Summary, Table
+from ...models.kernels.compiling import compiled
+from ..core.target import Target
+from ..core.tracing import Layout, params_at
 from ..fitting.rows import RowIntegrals
-from ..labels import labelled
+from ..labels import described, labelled
 from ..runtime import in_parallel
+from .deferred import deferred
 
 _SAMPLE = ("chain", "draw")
 #: The most numbers to store in the posterior predictive group, and in a matrix over pairs of categories.
 _MAX_PREDICTIVE, _MAX_PAIRWISE = 4_000_000, 80_000_000
 
 
-@batches.mapped
-def _row_log_probs(model: Model, params: Params, table: Any) -> Array:
-    return model.row_log_prob(params, table)
+def _row_log_probs(program: Program, rows: Rows, sites: Params, table: Table) -> Array:
+    return rows.log_prob(params_at(program, table.design, sites), table.rows)
 
 
-@batches.mapped
-def _described(model: Model, params: Params, table: Any) -> dict[str, Array]:
-    return model.describe_draw(params, table)
+def _described(program: Program, summary: Summary, sites: Params, design: Any) -> Params:
+    return described(program, summary.describe_draw, sites, design)
 
 
-@batches.mapped
-def _pairwise(model: Model, params: Params, table: Any) -> dict[str, Array]:
-    return model.describe_pairs(params)
+def _pairwise(program: Program, summary: Summary, sites: Params, design: Any) -> Params:
+    return summary.describe_pairs(params_at(program, design, sites))
 
 
-@batches.mapped
-def _replicated(model: Model, params: Params, table: Any, seed: Array, totals: Array) -> Array:
-    return model.draw_counts(jax.random.key(seed), params, totals, table)
+def _replicated(program: Program, rows: Rows, sites: Params, data: tuple[Table, Array], seed: Array) -> Array:
+    table, totals = data
+    return rows.simulate(jax.random.key(seed), params_at(program, table.design, sites), totals, table.rows).ravel()
 
 
-def relabelled(density: Density, points: np.ndarray, reference: Params) -> np.ndarray:
+def _over_draws(
+    function: Callable[..., Any], program: Program, part: Any, layout: Layout, shared: Any, *arrays: Array
+) -> Any:
+    return jax.lax.map(lambda one: function(program, part, layout.unflatten(one[0]), shared, *one[1:]), arrays)
+
+
+_run_over_draws = compiled(_over_draws, n_static=4)
+
+
+def relabelled(target: Target, flats: np.ndarray) -> np.ndarray:
     """Undo label switching and rotation, by aligning every draw to the mean of the aligned draws."""
-    if density.model.unimodal:
-        return points
-    flat = points.reshape(-1, points.shape[-1])
-    for _ in range(3):
-        centre = np.mean([density.aligned(point, reference) for point in flat[:: max(len(flat) // 200, 1)]], 0)
-        reference = density.model.reference(density.model.canonical(density.layout.unflatten(centre)))
-    return np.reshape([density.aligned(point, reference) for point in flat], points.shape)
+    symmetry, layout = target.symmetry.of_likelihood, target.layout
+    if symmetry.unimodal:
+        return flats
+    lines = flats.reshape(-1, layout.size)
+
+    def aligned(lines: np.ndarray) -> np.ndarray:
+        return np.array([layout.flatten(symmetry.align(layout.unflatten(line), reference)) for line in lines])
+
+    reference = symmetry.reference(layout.unflatten(lines[0]))
+    for _ in range(4):
+        centre = aligned(lines[:: max(len(lines) // 200, 1)]).mean(0)
+        reference = symmetry.reference(symmetry.canonical(layout.unflatten(centre)))
+    return aligned(lines).reshape(flats.shape)
 
 
 def build_tree(
-    density: Density, points: np.ndarray, statistics: dict[str, np.ndarray], rng: np.random.Generator
+    target: Target,
+    flats: np.ndarray,
+    statistics: dict[str, np.ndarray],
+    information: Callable[[], np.ndarray],
+    rng: np.random.Generator,
 ) -> xr.DataTree:
-    """`points` has the axes (chain, draw, parameter)."""
-    model, counts, n_draws = density.model, density.counts, points.shape[0] * points.shape[1]
+    """`flats` holds the flattened sites, with the axes (chain, draw, site).
 
-    def by_chain(function: Any, *arrays: np.ndarray) -> Any:
-        parts = in_parallel(lambda chain: function(density, *chain), zip(*arrays, strict=True))
-        return jax.tree.map(lambda *chains: np.stack(chains), *parts)
+    What takes a pass over the table for every draw can cost more than the sampling did, so it is `deferred`.
+    """
+    model, counts, layout, n_draws = target.model, target.counts, target.layout, flats.shape[0] * flats.shape[1]
+    summary, rows = model.summary, target.rows
 
-    def dataset(arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    def by_chain(function: Callable[..., Any], part: Any, shared: Any, *arrays: np.ndarray) -> Any:
+        run = partial(_run_over_draws, function, target.program, part, layout, shared)
+        return jax.tree.map(
+            lambda *chains: np.stack(chains), *in_parallel(lambda own: run(*own), zip(*arrays, strict=True))
+        )
+
+    def outline(function: Callable[..., Any], part: Any, shared: Any, *arrays: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            return jax.eval_shape(
+                partial(_over_draws, function, target.program, part, layout), shared, *(own[0] for own in arrays)
+            )
+
+    def dataset(arrays: dict[str, Any]) -> xr.Dataset:
         return labelled(model, arrays, counts.categories, _SAMPLE)
 
-    described = by_chain(_described, points)
+    quantities = by_chain(_described, summary, target.design, flats)
+    quantities |= summary.describe_support(quantities, lambda: layout.unflatten(information()), len(counts))
     if n_draws * model.n_components * counts.shape[1] ** 2 <= _MAX_PAIRWISE:
-        described |= by_chain(_pairwise, points)
+        for name, like in outline(_pairwise, summary, target.design, flats).items():
+            compute = partial(lambda name: by_chain(_pairwise, summary, target.design, flats)[name], name)
+            quantities[name] = deferred(compute, (len(flats), *like.shape))
     # ArviZ's predictive plots need the observations along one axis.
     row_names, category_names = counts.rows.to_numpy(), counts.categories.to_numpy()
     cells = {
@@ -74,38 +110,49 @@ def build_tree(
         "row": ("cell", np.repeat(row_names, len(category_names))),
         "category": ("cell", np.tile(category_names, len(row_names))),
     }
+    parameters = flats[..., ~layout.where(layout.hyperparameters)]
     groups = {
-        "posterior": dataset({name: value for name, value in described.items() if value.size}),
-        "unconstrained_posterior": dataset({"point": points}).rename(point_dim_0="parameter"),
+        "posterior": dataset({name: value for name, value in quantities.items() if value.size}),
+        "unconstrained_posterior": dataset({"point": parameters}).rename(point_dim_0="parameter"),
         "sample_stats": dataset(statistics),
         "observed_data": xr.Dataset({"counts": ("cell", counts.to_frame().to_numpy().ravel())}, cells),
     }
     coords = {dim: groups["posterior"][dim] for dim in _SAMPLE}
-    try:
-        rows = by_chain(_row_log_probs, points)[..., model.row_index(counts)]
-        rows += _integration_gap(density, points[0], rows[0])
-        # An empty row has probability one in every draw, and PSIS cannot smooth a constant.
-        filled = counts.totals > 0
-        pointwise = {"counts": ((*_SAMPLE, "row"), rows if filled.all() else rows[..., filled])}
-        groups["log_likelihood"] = xr.Dataset(pointwise, coords | {"row": row_names[filled]})
+    # An empty row has probability one in every draw, and PSIS cannot smooth a constant.
+    filled = counts.totals > 0
 
-        kept = slice(0, None, -(-n_draws * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
-        shape = points[:, kept].shape[:2]
-        totals = np.broadcast_to(counts.totals.round(), (*shape, len(counts)))
-        replicas = by_chain(_replicated, points[:, kept], rng.integers(2**62, size=shape), totals)
-        coords["draw"] = coords["draw"][kept]
-        groups["posterior_predictive"] = xr.Dataset(
-            {"counts": ((*_SAMPLE, "cell"), replicas.reshape(*shape, -1))}, coords | cells
+    def pointwise() -> np.ndarray:
+        values = by_chain(_row_log_probs, rows, target.whole.arrays, flats)[..., rows.index(counts)]
+        values += _integration_gap(target, flats[0], values[0])
+        return values if filled.all() else values[..., filled]
+
+    thinned = slice(0, None, -(-n_draws * counts.shape[0] * counts.shape[1] // _MAX_PREDICTIVE))
+    seeds = rng.integers(2**62, size=flats[:, thinned].shape[:2])
+
+    def replicas(run: Callable[..., Any] = by_chain) -> Any:
+        return run(_replicated, rows, (target.whole.arrays, counts.totals.round()), flats[:, thinned], seeds)
+
+    try:
+        if rows.exact:  # a user's program need not split into rows, nor be able to simulate them
+            outline(_row_log_probs, rows, target.whole.arrays, flats)
+        values = deferred(pointwise, (*flats.shape[:2], int(filled.sum())))
+        groups["log_likelihood"] = xr.Dataset(
+            {"counts": ((*_SAMPLE, "row"), values)}, coords | {"row": row_names[filled]}
         )
-    except InputError as error:  # a user's program need not split into rows, nor be able to simulate them
+        if rows.exact:
+            replicas(outline)
+        values = deferred(replicas, (*seeds.shape, len(cells["cell"])), np.int64)
+        coords["draw"] = coords["draw"][thinned]
+        groups["posterior_predictive"] = xr.Dataset({"counts": ((*_SAMPLE, "cell"), values)}, coords | cells)
+    except InputError as error:
         groups["posterior"].attrs["groups_left_out"] = str(error)
     return xr.DataTree.from_dict(groups)
 
 
-def _integration_gap(density: Density, points: np.ndarray, quick: np.ndarray) -> np.ndarray | float:
+def _integration_gap(target: Target, flats: np.ndarray, quick: np.ndarray) -> np.ndarray | float:
     """What each row gains, on average, from the accurate integral over its latents."""
-    if density.model.exact:
+    if target.rows.exact:
         return 0.0
-    integrals, chosen = RowIntegrals(density.model, density.counts), slice(0, None, -(-len(points) // 8))
-    accurate = [integrals.scores(density.layout.unflatten(point)).rows for point in points[chosen]]
+    integrals, chosen = RowIntegrals(target.model, target.counts), slice(0, None, -(-len(flats) // 8))
+    accurate = [integrals.scores(target.layout.unflatten(flat)).rows for flat in flats[chosen]]
     return np.mean(accurate - quick[chosen], 0)

@@ -12,7 +12,7 @@ from jax import Array
 from scipy import sparse
 
 from .compiling import LANES, whole_lanes
-from .integrand import Rows
+from .integrand import Block
 from .rules import Rule
 from .sparse import padded
 from .tables import DistinctRows
@@ -29,14 +29,9 @@ class NetworkTable(NamedTuple):
 
     multiplicity: Any  # (row,)
     log_coefficient: Any  # (row,)
-    blocks: Rows  # each array has a leading block axis; the last block ends in empty rows
-    pooled: Any  # (category,): the overall frequencies
+    blocks: Block  # each array has a leading block axis; the last block ends in empty rows
 
-    @property
-    def n_categories(self) -> int:
-        return len(self.pooled)
-
-    def block(self, number: int) -> Rows:
+    def block(self, number: int) -> Block:
         return jax.tree.map(lambda part: part[number], self.blocks)
 
     def parts(self) -> list["NetworkTable"]:
@@ -44,7 +39,7 @@ class NetworkTable(NamedTuple):
         shape = self.blocks.totals.shape
         per_row = (np.pad(part, (0, math.prod(shape) - len(part))).reshape(shape) for part in self[:2])
         return [
-            NetworkTable(multiplicity, log_coefficient, self.block(slice(k, k + 1)), self.pooled)  # type: ignore[arg-type]
+            NetworkTable(multiplicity, log_coefficient, self.block(slice(k, k + 1)))  # type: ignore[arg-type]
             for k, (multiplicity, log_coefficient) in enumerate(zip(*per_row, strict=True))
         ]
 
@@ -58,6 +53,8 @@ class NetworkTable(NamedTuple):
             nodes=np.pad(rule.nodes, [*leading, (0, extra), more_nodes]),
             log_weights=np.pad(log_weights, [*leading, more_nodes], constant_values=-np.inf),
         )
+        if rule.t_nodes is not None and rule.t_nodes.shape[-1] > 1:
+            rule = rule._replace(t_nodes=np.pad(rule.t_nodes, [*leading, (0, 0), more_nodes], "edge"))
         return self._replace(blocks=self.blocks._replace(rule=rule, signs=np.pad(signs, [(0, 0), (0, extra), (0, 0)])))
 
 
@@ -79,8 +76,9 @@ def network_table(rows: DistinctRows, rules: Iterator[Rule], numbers_per_row: in
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (rule.nodes.shape[-2], n_rows))
     cells, places = kept_cells(rows.matrix, block_rows) if compact else (None, None)
     cells = in_blocks(rows.matrix.T.toarray()) if cells is None else cells
-    blocks = Rows(cells, places, in_blocks(rows.totals), in_blocks(signs), rule)
-    return NetworkTable(rows.multiplicity, rows.log_coefficient, blocks, rows.pooled_mean)
+    known = rows.covariates.T, rows.groups.T
+    blocks = Block(cells, places, in_blocks(rows.totals), in_blocks(signs), rule, *map(in_blocks, known))
+    return NetworkTable(rows.multiplicity, rows.log_coefficient, blocks)
 
 
 def kept_cells(matrix: sparse.csr_array, block_rows: int) -> tuple[Any, Any]:
@@ -95,7 +93,7 @@ def kept_cells(matrix: sparse.csr_array, block_rows: int) -> tuple[Any, Any]:
     return cells, tuple(places)
 
 
-def map_rows(function: Callable[[Rows], Array], table: NetworkTable) -> Array:
+def map_rows(function: Callable[[Block], Array], table: NetworkTable) -> Array:
     """Apply `function`, whose result has the rows first, to every block."""
     if len(table.blocks.totals) == 1:
         return function(table.block(0))[: len(table.multiplicity)]
@@ -105,14 +103,14 @@ def map_rows(function: Callable[[Rows], Array], table: NetworkTable) -> Array:
     return values.reshape(-1, *values.shape[2:])[: len(table.multiplicity)]
 
 
-def sum_rows(function: Callable[[Rows, Array], Any], table: NetworkTable, weights: Array) -> Any:
+def sum_rows(function: Callable[[Block, Array], Any], table: NetworkTable, weights: Array) -> Any:
     """Add up `function(rows, their weights)` over the blocks."""
     shape = table.blocks.totals.shape
     parts = table.blocks, jnp.pad(weights, (0, shape[0] * shape[1] - len(weights))).reshape(shape)
     function = jax.jit(function)  # so that it is traced once
     like = jax.eval_shape(function, *jax.tree.map(lambda part: part[0], parts))
 
-    def add(total: Any, part: tuple[Rows, Array]) -> tuple[Any, None]:
+    def add(total: Any, part: tuple[Block, Array]) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, total, function(*part)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), parts)[0]

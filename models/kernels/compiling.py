@@ -10,12 +10,13 @@ import numpy as np
 LANES = 8
 
 # Our arrays are small, so waking a thread pool for each operation costs more than it saves, and the
-# library fusions run long elementwise formulas five times slower than XLA's own loops.
+# library fusions run long elementwise formulas five times slower than XLA's own loops. Sums in trees take four
+# times as long as plain ones.
 _CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,  # compiles a third sooner, and runs as fast
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
 }
 
 

@@ -1,7 +1,7 @@
 """The integral over each row's latents: find the row's mode by Newton's method, and sample around it."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,23 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 from .batched import matmul, matvec, solve, transpose
-from .integrand import Integrand, Rows, Slopes, log_normal, log_sum_exp, network_logits, posterior_whitener
+from .integrand import (
+    Block,
+    Centre,
+    Expansion,
+    Integrand,
+    MultinomialIntegrand,
+    Params,
+    loadings_of,
+    log_normal,
+    log_sum_exp,
+    posterior_whitener,
+    predictor,
+    with_intercept,
+)
 from .rules import DiagonalImportance, PriorSamples
 
-type Params = dict[str, Any]
+type Mode = tuple[Array, Array]  # x, (latent, row), and t, (row,)
 
 _MAX_NEWTON_STEPS = 100
 #: The most that one Newton step may move a logit.
@@ -26,116 +39,131 @@ class Weighted(NamedTuple):
 
     log_weights: Array  # (row, node); their sum is the row's integral
     latents: Array  # (latent, row, node)
-    logits: Array  # (category, row, node)
+    eta: Array  # (category, row, node)
+    means: Array | None  # (category, row, node): the posterior mean of q, if it was asked for
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def weighted_points(form: Integrand, estimator: PriorSamples | None, params: Params, rows: Rows) -> Weighted:
+@partial(jax.jit, static_argnums=(0, 1, 4))
+def weighted_points(
+    form: Integrand, estimator: PriorSamples | None, params: Params, rows: Block, with_means: bool = False
+) -> Weighted:
     """Place the rule's nodes on each row's posterior, or on the prior if there is an estimator or a hidden layer."""
     if rows.rule.scales is None:
-        return _under_normal_prior(form, estimator, params, rows)
+        return _under_normal_prior(form, estimator, params, rows, with_means)
 
     # Student's distribution is a mixture of normal ones, and scaling x is the same as scaling what it meets.
     def at_scale(scale: Array, log_weight: Array) -> Weighted:
         inputs = "hidden_weights" if "hidden_weights" in params else "loadings"
-        points = _under_normal_prior(form, estimator, params | {inputs: scale * params[inputs]}, rows)
-        return Weighted(points.log_weights + log_weight, scale * points.latents, points.logits)
+        points = _under_normal_prior(form, estimator, params | {inputs: scale * params[inputs]}, rows, with_means)
+        return points._replace(log_weights=points.log_weights + log_weight, latents=scale * points.latents)
 
-    return Weighted(*(part.reshape(*part.shape[:-2], -1) for part in jax.vmap(at_scale, 0, -2)(*rows.rule.scales)))
+    return jax.tree.map(lambda part: part.reshape(*part.shape[:-2], -1), jax.vmap(at_scale, 0, -2)(*rows.rule.scales))
 
 
-def _under_normal_prior(form: Integrand, estimator: PriorSamples | None, params: Params, rows: Rows) -> Weighted:
+def _under_normal_prior(
+    form: Integrand, estimator: PriorSamples | None, params: Params, rows: Block, with_means: bool
+) -> Weighted:
     rule = rows.rule
 
-    def weigh(x: Array, log_volume: Array) -> Weighted:
-        logits = network_logits(params, x)
-        log_joint = form.log_likelihood(rows, logits) + log_normal(x)
-        return Weighted(log_joint + rule.log_weights + log_volume[:, None], x, logits)
+    def weigh(x: Array, log_volume: Array, centre: Centre | None = None) -> Weighted:
+        eta = predictor(params, x, rows)
+        log_joint = form.log_integral(params, rows, eta, centre) + log_normal(x)
+        means = form.means(params, rows, eta, centre) if with_means else None
+        return Weighted(log_joint + rule.log_weights + log_volume[:, None], x, eta, means)
 
-    if estimator is None and len(rule.nodes) and "hidden_weights" not in params:
-        centre, whitener = _proposal(form, params, rows)
+    if estimator is None and (len(rule.nodes) or form.has_t) and "hidden_weights" not in params:
+        x, centre = centre_at_modes(form, params, rows)
+        whitener = posterior_whitener(loadings_of(params), centre.expansion)
+        if isinstance(form, MultinomialIntegrand):
+            x += _skew(params["loadings"], centre.expansion, whitener)
         spread = jnp.einsum("ghj,gs->hjs", whitener * rows.signs[:, None], rule.nodes)
-        return weigh(centre[..., None] + spread, jnp.log(jnp.diagonal(whitener)).sum(-1))
+        return weigh(x[..., None] + spread, jnp.log(jnp.diagonal(whitener)).sum(-1), centre)
 
     simple = weigh(rule.nodes[:, None], jnp.zeros(1))
     if not isinstance(estimator, DiagonalImportance) or not len(rule.nodes):
         return simple
-    shares = jax.nn.softmax(simple.log_weights)
-    mean = jnp.sum(shares * simple.latents, -1, keepdims=True)
+    weights = jax.nn.softmax(simple.log_weights)
+    mean = jnp.sum(weights * simple.latents, -1, keepdims=True)
     # Where one draw takes all the weight, the variance is that of the gaps between draws, not zero.
     floor = estimator.n_samples ** (-2 / len(mean))
-    scale = jnp.sqrt(jnp.sum(shares * (simple.latents - mean) ** 2, -1, keepdims=True) + floor)
+    scale = jnp.sqrt(jnp.sum(weights * (simple.latents - mean) ** 2, -1, keepdims=True) + floor)
     return weigh(mean + scale * rule.nodes[:, None], jnp.log(scale).sum((0, 2)))
 
 
-def _proposal(form: Integrand, params: Params, rows: Rows) -> tuple[Array, Array]:
-    """The centre and the whitener of a Gaussian on each row's posterior."""
-    loadings, found = params["loadings"], find_modes(form, *jax.lax.stop_gradient((params, rows)))
-    mode = _as_function_of(form, checkpoint_name(found, "mode"), params, rows)
-    slopes = form.expand(rows, network_logits(params, mode))[1]
-    whitener = posterior_whitener(loadings, slopes)
-    return mode if form.scatter else mode + _skew(loadings, slopes, whitener), whitener
+def centre_at_modes(form: Integrand, params: Params, rows: Block) -> tuple[Array, Centre]:
+    """Each row's most probable latents, and the likelihood's expansion there, as differentiable functions."""
+    found = _find_modes(form, *jax.lax.stop_gradient((params, rows)))
+    x, t = _as_function_of(form, checkpoint_name(found, "mode"), params, rows)
+    eta = predictor(params, x, rows)
+    return x, Centre(eta, t, form.expand(params, rows, eta, t)[1])
 
 
-def _skew(loadings: Array, slopes: Slopes, whitener: Array) -> Array:
+def _skew(loadings: Array, expansion: Expansion, whitener: Array) -> Array:
     """Without scatter, roughly the posterior mean less the mode. Sampling around the mean halves the error."""
     covariance = matmul(transpose(whitener), whitener)
     variances = jnp.tensordot(loadings[:, None] * loadings[..., None], covariance, 2)
-    mean = loadings.T @ slopes.q  # only differences between logits matter
+    mean = loadings.T @ expansion.q  # only differences between logits matter
     along = matvec(covariance, mean)
-    third = slopes.curvature * (variances - 2 * loadings @ along + jnp.sum(mean * along, 0))
+    third = expansion.curvature * (variances - 2 * loadings @ along + jnp.sum(mean * along, 0))
     return -0.5 * matvec(covariance, loadings.T @ third - mean * third.sum(0))
 
 
-def find_modes(form: Integrand, params: Params, rows: Rows) -> Array:
-    """Each row's most probable latents, by damped Newton steps: (latent, row)."""
-    bias, loadings = params["bias"], params["loadings"]
-    origin = jnp.zeros((loadings.shape[1], len(rows.totals)), bias.dtype)
-    if not len(origin):
-        return origin
-    tolerance = jnp.finfo(bias.dtype).eps ** 0.5
+def _find_modes(form: Integrand, params: Params, rows: Block) -> Mode:
+    """Damped Newton steps in x and t, which are stacked along the first axis."""
+    loadings, scattered = loadings_of(params), not isinstance(form, MultinomialIntegrand)
+    origin = jnp.zeros((loadings.shape[1], len(rows.totals)), loadings.dtype)
+    # This t makes the expected total equal to the observed one.
+    t = jnp.log(jnp.where(rows.totals > 0, rows.totals, 1)) - log_sum_exp(params["bias"])
+    if not (len(origin) or form.has_t):
+        return origin, t
+    tolerance = jnp.finfo(loadings.dtype).eps ** 0.5
 
     def unfinished(state: tuple[Array, ...]) -> Array:
         return (state[3].max() > tolerance) & (state[4] < _MAX_NEWTON_STEPS)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, value, step, promised, count = state
-        trial = x + step
-        logits = network_logits(params, trial)
-        new_value, slopes = form.expand(rows, logits)
-        new_value += log_normal(trial)
-        gradient = loadings.T @ slopes.gradient - trial
-        if form.scatter:
-            slopes = slopes._replace(curvature=jnp.where(promised > _FAR, slopes.steady_curvature, slopes.curvature))
-        newton = solve(posterior_whitener(loadings, slopes), gradient)
+        point, value, step, promised, count = state
+        x, t = (trial := point + step)[:-1], trial[-1]
+        new_value, expansion = form.expand(params, rows, eta := predictor(params, x, rows), t)
+        new_value += log_normal(x)
+        gradient = loadings.T @ expansion.gradient - x
+        if scattered:
+            far = promised > _FAR
+            expansion = expansion._replace(curvature=jnp.where(far, expansion.steady_curvature, expansion.curvature))
+        newton = solve(posterior_whitener(loadings, expansion), gradient)
         # Logits that fall, or that stay far below the largest, cannot upset the quadratic model.
-        change = loadings @ newton
-        common = jnp.sum(slopes.q * change, 0)
-        reach = jnp.max((change - common) / (_MAX_MOVE - (logits - log_sum_exp(logits)) / 2), 0)
-        if form.scatter:
-            reach = jnp.maximum(reach, jnp.abs(common) / _MAX_MOVE)
-        new = (trial, new_value, newton / jnp.maximum(reach, 1), jnp.sum(newton * gradient, 0))
-        old = (x, value, step / 3, promised / 3)
+        change, logits = loadings @ newton, with_intercept(params, eta)
+        t_step = expansion.t_step - jnp.sum(expansion.q * change, 0)
+        reach = jnp.max((change + t_step) / (_MAX_MOVE - (logits - log_sum_exp(logits)) / 2), 0)
+        if scattered:
+            reach = jnp.maximum(reach, jnp.abs(t_step) / _MAX_MOVE)
+        gain = jnp.sum(newton * gradient, 0) + expansion.coupling * expansion.t_step**2
+        new = (trial, new_value, jnp.vstack([newton, t_step]) / jnp.maximum(reach, 1), gain)
+        old = (point, value, step / 3, promised / 3)
         better = new_value >= value - tolerance * 1e-5 * jnp.abs(value)
         return *(jnp.where(better, a, b) for a, b in zip(new, old, strict=True)), count + 1
 
-    infinite = jnp.full(len(rows.totals), jnp.inf, bias.dtype)
-    start: tuple[Array, ...] = (origin, -infinite, origin, infinite, jnp.int32(0))
-    x, _, step, _, _ = jax.lax.while_loop(unfinished, advance, start)
-    return x + step
+    infinite, first = jnp.full_like(t, jnp.inf), jnp.vstack([origin, t])
+    start: tuple[Array, ...] = (first, -infinite, 0 * first, infinite, jnp.int32(0))
+    point, _, step, _, _ = jax.lax.while_loop(unfinished, advance, start)
+    return (point + step)[:-1], (point + step)[-1]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _as_function_of(form: Integrand, mode: Array, params: Params, rows: Rows) -> Array:
+def _as_function_of(form: Integrand, mode: Mode, params: Params, rows: Block) -> Mode:
     """The mode, with the derivatives that the implicit function theorem gives it."""
     return mode
 
 
 @_as_function_of.defjvp
-def _(form: Integrand, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+def _(form: Integrand, primals: tuple[Mode, Params, Block], tangents: tuple[Mode, Params, Block]) -> tuple[Mode, Mode]:
     (_, params, rows), change = primals, tangents[1]
-    mode = _as_function_of(form, *primals)
-    slopes = form.expand(rows, network_logits(params, mode))[1]
-    turned = slopes._replace(gradient=0.0).moved(network_logits(change, mode)).gradient
-    push = params["loadings"].T @ turned + change["loadings"].T @ slopes.gradient
-    return mode, solve(posterior_whitener(params["loadings"], slopes), push)
+    x, t = _as_function_of(form, *primals)
+
+    def residuals(at: Params) -> tuple[Mode, Expansion]:
+        expansion = form.expand(at, rows, predictor(at, x, rows), t)[1]
+        return (loadings_of(at).T @ expansion.gradient, expansion.t_step), expansion
+
+    _, (push, t_step), expansion = jax.jvp(residuals, (params,), (change,), has_aux=True)
+    x_change = solve(posterior_whitener(loadings := loadings_of(params), expansion), push)
+    return (x, t), (x_change, t_step - jnp.sum(expansion.q * (loadings @ x_change), 0))

@@ -1,4 +1,4 @@
-"""Each row's log likelihood as a quadratic in its logits, with the slopes averaged over the row's posterior.
+"""Each row's log likelihood as a quadratic in its logits, with the derivatives averaged over the row's posterior.
 
 A quadratic integrates in closed form. That gives a network's Hessian in one pass, and follows a row's posterior
 as the parameters move without a new search for its mode.
@@ -13,8 +13,8 @@ from jax import Array
 
 from .batched import matmul, matvec, solve, transpose
 from .compiling import compiled
-from .integrand import Integrand, Rows, Slopes, log_normal, network_logits, posterior_whitener
-from .latent import Params, weighted_points
+from .integrand import Block, Centre, Integrand, Params, loadings_of, log_normal, posterior_whitener, predictor
+from .latent import centre_at_modes, weighted_points
 
 #: Numbers in the largest temporary array of `weighted_hessian`.
 _CHUNK = 2**21
@@ -23,51 +23,86 @@ _CHUNK = 2**21
 class Quadratic(NamedTuple):
     """The rows are on the last axis."""
 
-    log_prob: Any
     mean: Any  # (latent, row)
-    covariance: Any  # (latent, latent, row)
-    logits: Any  # (category, row), at the mean
-    slopes: Slopes  # at the mean
-    scores: Any  # (category, 1 + latent, row): the gradient of log_prob in b and W
+    centre: Centre  # at the mean
+    log_prob: Any = None
+    covariance: Any = None  # (latent, latent, row)
+    scores: Any = None  # (category, 1 + latent, row): the gradient of log_prob in b and W
 
 
-def _match(form: Integrand, params: Params, rows: Rows) -> Quadratic:
+def _match(form: Integrand, params: Params, rows: Block) -> Quadratic:
+    if form.has_t:  # there is no closed-form Hessian to serve, and the mode is a good enough guide
+        return Quadratic(*centre_at_modes(form, params, rows))
     loadings, points = params["loadings"], weighted_points(form, None, params, rows)
-    shares = jax.nn.softmax(points.log_weights)
-    at_nodes = points.latents, form.expand(rows, points.logits, exact=True)[1]
-    mean, slopes = jax.tree.map(lambda part: jnp.sum(shares * part, -1), at_nodes)
+    weights = jax.nn.softmax(points.log_weights)
+    at_nodes = points.latents, form.expand(params, rows, points.eta, rows.totals, exact=True)[1]
+    mean, expansion = jax.tree.map(lambda part: jnp.sum(weights * part, -1), at_nodes)
     # One Newton step removes the rule's noise from the identity Wᵀ gradient = mean.
-    whitener = posterior_whitener(loadings, slopes)
-    step = solve(whitener, loadings.T @ slopes.gradient - mean)
-    mean, slopes, covariance = mean + step, slopes.moved(loadings @ step), matmul(transpose(whitener), whitener)
-    response = slopes.curvature[:, None] * loadings[..., None]
-    response -= slopes.coupling * slopes.q[:, None] * (loadings.T @ slopes.q)
-    by_loadings = slopes.gradient[:, None] * mean - matmul(response, covariance)
-    scores = jnp.concatenate([slopes.gradient[:, None], by_loadings], 1)
-    log_prob = jax.nn.logsumexp(points.log_weights, 1)
-    return Quadratic(log_prob, mean, covariance, network_logits(params, mean), slopes, scores)
+    whitener = posterior_whitener(loadings, expansion)
+    step = solve(whitener, loadings.T @ expansion.gradient - mean)
+    mean, expansion, covariance = mean + step, expansion.moved(loadings @ step), matmul(transpose(whitener), whitener)
+    response = expansion.curvature[:, None] * loadings[..., None]
+    response -= expansion.coupling * expansion.q[:, None] * (loadings.T @ expansion.q)
+    by_loadings = expansion.gradient[:, None] * mean - matmul(response, covariance)
+    scores = jnp.concatenate([expansion.gradient[:, None], by_loadings], 1)
+    centre = Centre(predictor(params, mean, rows), expansion.t_step, expansion)
+    return Quadratic(mean, centre, jax.nn.logsumexp(points.log_weights, 1), covariance, scores)
 
 
 match = compiled(_match)
 
 
-def guided_log_prob(form: Integrand, params: Params, rows: Rows, guide: Quadratic | None, noise: Array) -> Array:
+class Guide(NamedTuple):
+    """The quadratic at some parameters, from which each row's posterior is guessed at others."""
+
+    quadratic: Quadratic
+    bias: Any
+
+
+def log_prob_given_latents(form: Integrand, params: Params, rows: Block, guide: Guide | None, noise: Array) -> Array:
     """The log of an unbiased estimate of each row's integral, from standard normal `noise`, (latent, row).
 
-    The noise is mapped to the posterior under the `guide` and mirrored. With no guide it is x itself.
+    Where there is a t, the last latent stands for it. The noise is mapped to the posterior under the `guide`, and
+    mirrored. With no guide it is x itself.
     """
+    loadings = loadings_of(params)
+    n_latents, filled = loadings.shape[1], rows.totals > 0
+    # t has a flat measure, so the density of its noise is divided out. An empty row has no t.
+    log_t_volume = -log_normal(noise[n_latents:]) * filled
+
+    def log_likelihood(x: Array, t_of: Any) -> Array:
+        eta = predictor(params, x, rows)
+        return form.log_likelihood(params, rows, eta, t_of(eta) if form.has_t else None)
+
     if guide is None:
-        return form.log_likelihood(rows, network_logits(params, noise[..., None]))[:, 0]
-    loadings, slopes = params["loadings"], guide.slopes.moved(network_logits(params, guide.mean) - guide.logits)
-    whitener = posterior_whitener(loadings, slopes)
-    centre = guide.mean + solve(whitener, loadings.T @ slopes.gradient - guide.mean)
-    spread = matvec(transpose(whitener), noise)
 
-    def log_joint(x: Array) -> Array:
-        return form.log_likelihood(rows, network_logits(params, x[..., None]))[:, 0] + log_normal(x)
+        def t_of(eta: Array) -> Array:
+            # Measured from the t that matches the typical log frequency, t hardly depends on the other unknowns.
+            totals = jnp.where(filled, rows.totals, 1)
+            weights, frequencies = jnp.sum(rows.cells / (1 + rows.cells), 1), jnp.mean(rows.cells / totals, 1)
+            weights /= weights.sum()
+            level = weights @ (jnp.log(frequencies + 1e-30) - params["bias"])
+            return noise[-1] + jnp.log(totals) + level - weights @ eta
 
-    pair = jnp.logaddexp(log_joint(centre + spread), log_joint(centre - spread)) - np.log(2)
-    return pair + jnp.log(jnp.diagonal(whitener)).sum(-1) - log_normal(noise)
+        return log_likelihood(noise[:n_latents], t_of) + log_t_volume
+
+    mean, centre = guide.quadratic[:2]
+    centre = centre._replace(eta=centre.eta + (guide.bias - params["bias"])[:, None])
+    expansion = centre.expansion.moved(predictor(params, mean, rows) - centre.eta)
+    whitener = posterior_whitener(loadings, expansion)
+    mean = mean + solve(whitener, loadings.T @ expansion.gradient - mean)
+    spread, t_scale = matvec(transpose(whitener), noise[:n_latents]), expansion.coupling**-0.5
+
+    def log_joint(sign: int) -> Array:
+        x = mean + sign * spread
+        return log_normal(x) + log_likelihood(
+            x, lambda eta: centre.t_at(eta[..., None])[:, 0] + sign * t_scale * noise[-1]
+        )
+
+    log_volume = jnp.log(jnp.diagonal(whitener)).sum(-1) - log_normal(noise[:n_latents])
+    if form.has_t:
+        log_volume += log_t_volume + filled * jnp.log(t_scale)
+    return jnp.logaddexp(log_joint(1), log_joint(-1)) - np.log(2) + log_volume
 
 
 def weighted_hessian(loadings: np.ndarray, rows: Quadratic, weights: np.ndarray) -> np.ndarray:
@@ -77,7 +112,7 @@ def weighted_hessian(loadings: np.ndarray, rows: Quadratic, weights: np.ndarray)
     H[ia, kb] = (DWCWᵀD − D)_ik (mmᵀ + C)_ab + g_i g_k (C − mmᵀ)_ab + s_ib s_ka.
     """
     (n_categories, n_latents), n_rows = loadings.shape, len(weights)
-    gradient, curvature, coupling, q = (part.T for part in rows.slopes)
+    gradient, curvature, coupling, q = (part.T for part in rows.centre.expansion[:4])
     mean = np.column_stack([np.ones(n_rows), rows.mean[:n_latents].T])
     covariance = np.pad(rows.covariance[:n_latents, :n_latents].T, [(0, 0), (1, 0), (1, 0)])
     second, excess = (

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from ...data.errors import require_integer
+from ..specs import register
 from .compiling import whole_lanes
 
 _GRID_RADIUS = 7.0
@@ -17,8 +18,12 @@ class Rule(NamedTuple):
     nodes: Any  # (latent, node)
     log_weights: Any  # (node,)
     scales: Any = None  # under a Student prior: the scales of its normal parts, and their log weights
+    #: Where cells are independent given a row's log scale t: its nodes, from 0 to 1 across its range. The axes are
+    #: (t node, node), or (t node, 1) to integrate over t only at the mode.
+    t_nodes: Any = None
 
 
+@register()
 @dataclass(frozen=True)
 class PriorSamples:
     """MacKay's simple estimator: average the likelihood over `n_samples` fixed draws from the prior."""
@@ -33,6 +38,7 @@ class PriorSamples:
         return _gaussian(np.random.default_rng(self.seed).normal(size=(self.n_samples, n_latents)).T)
 
 
+@register()
 @dataclass(frozen=True)
 class DiagonalImportance(PriorSamples):
     """MacKay's second estimator: resample from a diagonal Gaussian with the simple estimator's moments."""

@@ -114,3 +114,61 @@ def exponent_range(x: Array) -> tuple[float, float]:
 
 def bounded_exp(x: Array) -> Array:
     return jnp.exp(jnp.clip(x, *exponent_range(x)))
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + exp x), accurate in both tails."""
+    return _log1p(bounded_exp(x)) + jnp.maximum(x - exponent_range(x)[1], 0)
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * bounded_exp(x) / (1 + bounded_exp(x)))
+
+
+@jax.custom_jvp
+def log_negative_binomial(count: Array, log_shape: Array, log_mean: Array) -> Array:
+    """The negative binomial's log probability, without its 1 / count!."""
+    shape, logit = bounded_exp(log_shape), log_mean - jnp.clip(log_shape, *exponent_range(log_shape))
+    shared = (count + shape) * softplus(-jnp.abs(logit))
+    return log_rising(shape, count) + count * jnp.minimum(logit, 0) - shape * jnp.maximum(logit, 0) - shared
+
+
+@log_negative_binomial.defjvp
+def _(primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    """Written out, the derivatives take two exponentials and no log-gamma. The count is held fixed."""
+    count, log_shape, log_mean = primals
+    shape, mean = bounded_exp(log_shape), bounded_exp(log_mean)
+    if mean.dtype == jnp.float64:
+        gap = digamma_gap(shape, count) - _log1p(mean / shape)
+    else:
+        # Only a sampler's forces are taken in float32, and those may be slightly off. After a shift of two,
+        # Ψ(y + ½) ≈ log y + 1 / (24y² + 4) is within 0.0001, and one logarithm serves for both terms.
+        def remainder(x: Array) -> Array:
+            return (2 * x + 1) / (x * (x + 1)) - 1 / (24 * (x + 1.5) ** 2 + 4)
+
+        weighted = count * shape / (shape + 1.5)
+        gap = _log_ratio(shape + weighted, shape + mean, weighted - mean) + (
+            remainder(shape) - remainder(shape + count)
+        )
+    # Each ends in a division, which stops XLA from computing it again for every one of its uses.
+    by_shape = shape * (gap * (shape + mean) - (count - mean)) / (shape + mean)
+    by_mean = shape * (count - mean) / (shape + mean)
+    return log_negative_binomial(*primals), by_shape * tangents[1] + by_mean * tangents[2]
+
+
+def _log_ratio(top: Array, bottom: Array, difference: Array) -> Array:
+    """log(top / bottom) in float32, given top − bottom."""
+    x = difference / bottom
+    return jnp.where(jnp.abs(x) < 1 / 32, x * _horner((1, -1 / 2, 1 / 3, -1 / 4), x), jnp.log(top / bottom))
+
+
+@jax.custom_jvp
+def log_omega(z: Array) -> Array:
+    """The y with y + exp y = z: the logarithm of Lambert's W at exp z."""
+    y = jnp.where(z < -10, z, jnp.log(softplus(jnp.maximum(z, -10))))
+    for _ in range(4):  # the first guess is within 0.4, and each of Newton's steps squares the error
+        y -= (y + jnp.exp(y) - z) / (1 + jnp.exp(y))
+    return y
+
+
+log_omega.defjvps(lambda tangent, y, z: tangent / (1 + jnp.exp(y)))

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 from scipy import special
 
-from .latent import Params
+from .integrand import Params
 from .tables import DistinctRows
 
 

@@ -44,11 +44,17 @@ class PairTable(NamedTuple):
 class DistinctRows:
     """A table's distinct rows, in an order that depends on their content alone."""
 
-    def __init__(self, counts: sparse.csr_array) -> None:
+    def __init__(self, counts: Counts) -> None:
+        covariates, known = counts.covariates, counts.matrix
+        if covariates.values.size or covariates.groups.size:  # rows are equal only if these are too
+            known = sparse.hstack([known, *map(sparse.csr_array, (covariates.values, covariates.groups))], "csr", float)
         _, first, self.inverse, multiplicity = np.unique(
-            _row_hashes(counts), return_index=True, return_inverse=True, return_counts=True
+            _row_hashes(known), return_index=True, return_inverse=True, return_counts=True
         )
-        self.matrix = counts[first]
+        self.matrix = counts.matrix[first]
+        self.covariates = covariates.values[first]
+        #: Each row's groups, as positions among the levels of all groupings.
+        self.groups = covariates.groups[first] + np.cumsum([0, *map(len, covariates.levels.values())])[:-1]
         self.multiplicity = multiplicity.astype(float)
         self.totals = self.matrix.sum(axis=1)
         self.log_coefficient = gammaln(self.totals + 1) - _row_sums(gammaln(self.matrix.data + 1), self.matrix)
@@ -108,7 +114,7 @@ _DISTINCT: WeakKeyDictionary[Counts, DistinctRows] = WeakKeyDictionary()
 def distinct_rows(counts: Counts) -> DistinctRows:
     """The distinct rows of `counts`, shared by every model that meets the same table."""
     if counts not in _DISTINCT:
-        _DISTINCT[counts] = DistinctRows(counts.matrix)
+        _DISTINCT[counts] = DistinctRows(counts)
     return _DISTINCT[counts]
 
 

@@ -9,20 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ...models import Model
+from ...inference.labels import family_of
 from .style import COLOURS, GREY, MARKERS, axes, text
 
 if TYPE_CHECKING:
     from ...inference.comparing.result import Comparison
+    from ...inference.fitting.result import Fit
 
 
-def _place(model: Model) -> tuple[str, int]:
+def _place(fit: Fit) -> tuple[str, int]:
     """The curve that a model lies on, and its size along it."""
+    model, n_latents = fit.model, fit.params.sizes.get("latent")
     if model.name == "Dirichlet":
         return "Dirichlet mixtures", 1
-    if model.n_components > 1 and (size := getattr(getattr(model, "component", None), "n_latents", None)):
-        return f"{model.family} ({size})", model.n_components
-    return model.family, getattr(model, "n_latents", model.n_components * (model.name != "Multinomial"))
+    if model.n_components > 1:
+        return family_of(model) + f" ({n_latents})" * bool(n_latents), model.n_components
+    return family_of(model), int(fit.params.get("n_latents", n_latents or model.name != "Multinomial"))
 
 
 def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | None = None) -> Axes:
@@ -36,7 +38,7 @@ def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | N
     behind = top - frame["log_marginal_likelihood"]
     if depth is None:
         depth = 2 * behind.get("Dirichlet", np.inf) + 20
-    frame[["curve", "size"]] = [_place(fit.model) for fit in comparison.fits.values()]
+    frame[["curve", "size"]] = [_place(fit) for fit in comparison.fits.values()]
     for k, (curve, own) in enumerate(frame[behind <= depth].groupby("curve", sort=False)):
         own = own.sort_values("size")
         look: dict[str, Any] = {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}

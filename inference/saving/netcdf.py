@@ -9,11 +9,9 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from .. import models
-from ..data import Counts
-from ..models.specs import from_spec, to_spec
-
-_CLASSES = {name: getattr(models, name) for name in models.__all__ if name != "Custom"}
+from ...data import Counts
+from ...models import Model
+from ...models.specs import from_spec, to_spec
 
 type Groups = dict[str, xr.Dataset]
 
@@ -22,8 +20,9 @@ def model_as_json(model: Any) -> str:
     return json.dumps(to_spec(model))
 
 
-def model_from(text: str) -> Any:
-    return from_spec(json.loads(text), _CLASSES)
+def model_from(tree: xr.DataTree) -> Any:
+    model = from_spec(json.loads(tree.attrs["model"]))
+    return model.with_priors(fixed=True) if tree.attrs["format_version"] == 1 and isinstance(model, Model) else model
 
 
 def arrays(**values: Any) -> xr.Dataset:

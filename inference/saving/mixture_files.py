@@ -1,29 +1,34 @@
 """Dirichlet mixtures in the formats of Easel (HMMER) and of UCSC."""
 
+from __future__ import annotations
+
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...data import InputError
 from ...data.files import read_text, write_atomically
 from ...data.readers.alignments import ALPHABETS
-from ...models import DirichletMixture
-from .fit import from_params
-from .result import Fit
+from ...models.parts.closed_form import DirichletRows
+
+if TYPE_CHECKING:
+    from ..fitting.result import Fit
 
 _AMINO_ACIDS = list(ALPHABETS["amino"].letters)
 
 
-def read_mixture(path: Path) -> Fit:
+def read_mixture(path: Path, make: Callable[[dict[str, np.ndarray], Any], Fit]) -> Fit:
     """Easel's files name no categories: twenty are its amino acids, and any other number go by position."""
     text = read_text(path)
     try:
         weights, concentrations, names = (
             _ucsc(text) if re.search(r"^\s*Alpha\s*=", text, re.MULTILINE) else _easel(text)
         )
-        return from_params(DirichletMixture(len(weights)), {"weight": weights, "concentration": concentrations}, names)
+        return make({"weight": weights, "concentration": concentrations}, names)
     except ValueError as error:
         raise InputError(f"{path} is not a saved fit, an Easel mixture or a UCSC mixture: {error}") from None
 
@@ -54,7 +59,7 @@ def _ucsc(text: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
 def write_easel(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Amino acids are put in Easel's order. Full precision, since its own four decimals would make zeros."""
     params = fit.params
-    if "concentration" not in params:
+    if not isinstance(getattr(fit.model, "component", fit.model).rows, DirichletRows) or "concentration" not in params:
         raise InputError(f"Easel's format holds only Dirichlet mixtures, not {fit.model.name}.")
     if set(fit.categories) == set(_AMINO_ACIDS):
         params = params.sel(category=_AMINO_ACIDS)

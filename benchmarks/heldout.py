@@ -1,0 +1,40 @@
+"""Held-out gains over one Dirichlet, averaged over the posterior, and the time that the posterior takes.
+
+Usage: DICEFACTORY_DATA=FOLDER python benchmarks/heldout.py twins | bci [MODEL ...]
+
+MODEL is as for the command's -m, and defaults to network,scatter=scaled. On Twins the rows of a quarter of the people
+are held out, over the genera seen in ten samples; on BCI, every fourth plot.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from tables import people
+
+import dicefactory as dice
+from dicefactory.cli.tables import parse_model
+
+
+def split(name):
+    if name == "twins":
+        counts = dice.example("twins").without_rare(min_rows=10)
+        held = (people(counts) - 1) // 12 % 4 == 0
+    else:
+        counts = dice.read_counts(Path(os.environ["DICEFACTORY_DATA"]) / "tables/bci.csv")
+        held = np.arange(len(counts)) % 4 == 0
+    return counts[~held], counts[held]
+
+
+if __name__ == "__main__":
+    train, test = split(sys.argv[1])
+    baseline = dice.fit(dice.Dirichlet(learn_priors=False), train).score(test)
+    for model in map(parse_model, sys.argv[2:] or ["network,scatter=scaled"]):
+        start, tree = time.perf_counter(), dice.posterior(model, train)
+        seconds, gains = time.perf_counter() - start, dice.from_posterior(model, tree).score(test) - baseline
+        print(
+            f"{model.name}: {gains.mean():+.2f} ± {gains.sem():.2f} a row; {seconds:.0f} s, R-hat {tree.attrs['r_hat']:.3f}",
+            flush=True,
+        )

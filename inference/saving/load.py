@@ -1,0 +1,33 @@
+"""Read any saved result."""
+
+from pathlib import Path
+from typing import Any
+
+from ...data.files import PathLike
+from ...models import DirichletMixture
+from ..changes import saved as saved_changes
+from ..changes.result import ChangePoints
+from ..factors import saved as saved_factors
+from ..factors.result import Factorization
+from ..fitting import saved as saved_fit
+from ..fitting.fit import from_params
+from ..fitting.result import Fit
+from ..rates import saved as saved_rates
+from ..rates.result import Rates
+from .mixture_files import read_mixture
+from .storage import opened
+
+_READERS = ((saved_fit, Fit), (saved_rates, Rates), (saved_changes, ChangePoints), (saved_factors, Factorization))
+_KINDS = {module.KIND: (module, make) for module, make in _READERS}
+
+
+def load(path: PathLike) -> Any:
+    """Read what a fit, rates, change points or a factorization saved; or a Dirichlet mixture of Easel's or UCSC's."""
+    content = (path := Path(path)).read_bytes()
+    if not content.startswith(b"\x89HDF"):
+        return read_mixture(
+            path, lambda params, names: from_params(DirichletMixture(len(params["weight"])), params, names)
+        )
+    with opened(path, content) as (kind, tree):
+        module, make = _KINDS[kind]
+        return module.read(tree, make)

@@ -1,0 +1,1 @@
+"""What models of counts are made of: a structure, a scatter and a prior, and the numerical objects that serve them."""

@@ -1,0 +1,1 @@
+"""The familiar models, each a short recipe over the parts."""

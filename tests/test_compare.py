@@ -16,6 +16,7 @@ from dicefactory.inference.comparing import candidates, ladder
 from dicefactory.inference.comparing.checks import assign_folds, row_labels
 
 SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
+FIXED = [model.with_priors(fixed=True) for model in SIMPLE]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def searched(clustered):
 
 def test_search_finds_clusters(searched):
     frame = searched.to_frame()
-    assert searched.best.model == dice.DirichletMixture(2)
+    assert searched.best.model == dice.DirichletMixture(2, learn_priors=False)
     assert searched.decided
     assert "favour DirichletMixture(2)" in searched.verdict
     assert {"Multinomial", "Dirichlet", "DirichletMixture(3)", "DensityNetwork(1)"} <= set(frame.index)
@@ -39,7 +40,9 @@ def test_search_finds_factors():
     factory = dice.from_params(
         dice.DensityNetwork(1), {"bias": np.zeros(4), "loadings": [[1.0], [0.3], [-0.3], [-1.0]]}
     )
-    assert dice.compare(factory.simulate([60] * 120), effort=0.3).best.model == dice.DensityNetwork(1)
+    assert dice.compare(factory.simulate([60] * 120), effort=0.3).best.model == dice.DensityNetwork(
+        1, learn_priors=False
+    )
 
 
 def test_edge_of_the_search_is_named(clustered, monkeypatch):
@@ -120,10 +123,10 @@ def test_loo_passes_over_empty_rows():
 
 def test_second_opinions(clustered):
     groups = np.arange(120) // 10
-    result = dice.compare(clustered, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
+    result = dice.compare(clustered, FIXED, folds=3, groups=groups, loo="svi", sensitivity=True)
     frame, fold = result.to_frame(), assign_folds(clustered, SIMPLE[0], 3, groups, 0)
     assert all(len(set(fold[groups == group])) == 1 for group in range(12))
-    by_hand = sum(dice.fit(dice.Dirichlet(), clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
+    by_hand = sum(dice.fit(FIXED[1], clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
     assert frame.loc["Dirichlet", "held_out"] == pytest.approx(by_hand)
     assert frame.loc["Dirichlet", "loo"] == pytest.approx(by_hand, abs=4)
     # With a well-determined optimum, doubling the widths costs about log 2 for each of the four parameters.
@@ -169,12 +172,14 @@ def test_annealing_takes_a_family_past_where_laplace_stopped_it(monkeypatch):
     counts = dice.from_params(dice.DirichletMixture(3), {"weight": [1, 1, 1], "concentration": u}).simulate([60] * 60)
 
     def stopped_early(integrator):
-        sizes = ladder.Ladder(integrator.counts, 1.0, dice.DirichletMixture(2).with_components, 60, {1: 0.0, 2: 1.0})
-        return [dice.Dirichlet(), dice.DirichletMixture(2)], [sizes]
+        sizes = ladder.Ladder(
+            integrator.counts, 1.0, dice.DirichletMixture(2, learn_priors=False).clusters.resized, 60, {1: 0.0, 2: 1.0}
+        )
+        return [sizes.make(1), sizes.make(2)], [sizes]
 
     monkeypatch.setattr("dicefactory.inference.comparing.compare.grow", stopped_early)
     result = dice.compare(counts, effort=0.3)
-    assert result.best.model == dice.DirichletMixture(3)
+    assert result.best.model == dice.DirichletMixture(3, learn_priors=False)
     assert "DirichletMixture(4)" in result.fits
     assert "edge" not in repr(result)
 
@@ -183,7 +188,7 @@ def test_heavy_scatter_rules_out_networks_without(monkeypatch):
     monkeypatch.setattr(candidates, "_MANY_CELLS", 400)
     counts = dice.from_params(dice.Dirichlet(), {"alpha": 30, "mean": [4, 3, 2, 2]}).simulate([600] * 120)
     result = dice.compare(counts, method="laplace", effort=0.3)
-    assert result.best.model == dice.Dirichlet()
+    assert result.best.model == dice.Dirichlet(learn_priors=False)
     assert "DensityNetwork(1)" not in result.fits
     stated = float(re.search(r"left out: the counts vary ([0-9.]+) times", " ".join(result.notes))[1])
     assert 3 < stated < 1.2 * (600 + 30) / (1 + 30)  # the latent takes a share

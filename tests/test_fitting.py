@@ -13,7 +13,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy import sparse, stats
 
 import dicefactory as dice
-from dicefactory.models.priors import LogConcentration
+from dicefactory.models.parts.intercepts import LogConcentration
 
 TOY = dice.example("toy1")
 AWKWARD = {
@@ -61,7 +61,10 @@ def test_unbounded_alpha_is_named():
         (lambda: dice.fit(dice.Dirichlet(), [[1], [2]]), "two faces"),
         (lambda: dice.fit(dice.Dirichlet, TOY), "Expected a model"),
         (lambda: dice.fit(dice.Dirichlet(), TOY, "mle"), "objective must be one of"),
-        (lambda: dice.fit(dice.DensityNetwork(6), TOY), "more latents"),
+        (lambda: dice.fit(dice.DensityNetwork(), TOY, "evidence"), "give the number of latents"),
+        (lambda: dice.DensityNetwork(weight_scale=1), "give the number of latents"),
+        (lambda: dice.DensityNetwork(2, scatter="gamma"), "scatter must be"),
+        (lambda: dice.Multinomial(zero_inflated=True), "needs a model with scatter"),
         (lambda: dice.DirichletMixture(0), "at least 1"),
         (lambda: dice.DensityNetwork(2, weight_scale=-1), "positive"),
         (lambda: dice.Dirichlet(dist.Normal()), "all positive numbers"),
@@ -211,7 +214,7 @@ class TestSaving:
         (tmp_path / "cut.nc").write_bytes((tmp_path / "fit.nc").read_bytes()[:3000])
         with pytest.raises(dice.InputError, match="damaged"):
             dice.load(tmp_path / "cut.nc")
-        xr.Dataset(attrs={"format_version": 2}).to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
+        xr.Dataset(attrs={"format_version": 3}).to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
         with pytest.raises(dice.InputError, match="upgrade"):
             dice.load(tmp_path / "new.nc")
 

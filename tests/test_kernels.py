@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.special import softmax
 
 import dicefactory as dice
-from dicefactory.inference import gaussian
-from dicefactory.inference.density import Density
+from dicefactory.inference.core import gaussian
+from dicefactory.inference.core.density import Density
 from dicefactory.models.kernels.batched import inverse_cholesky
 from dicefactory.models.kernels.sparse import SparseMatrix
 from dicefactory.models.kernels.special import digamma_gap, log_rising
@@ -62,22 +62,23 @@ def test_inverse_cholesky_and_its_derivative(size):
 def both_hessians(model, params, depth, monkeypatch):
     """The Gaussians at the optimum, by differencing and in closed form."""
     counts = dice.from_params(model, params).simulate([depth] * 80)
-    density = Density(model, counts)
-    point = density.layout.flatten(dice.fit(model, counts, effort=0.1).sites)
+    density = Density.of(model, counts)
+    point = density.layout.flatten(density.target.symmetry.most_probable(dice.fit(model, counts, effort=0.1).sites))
     for budget in (np.inf, 0):
         monkeypatch.setattr(gaussian, "_DIFFERENCING_BUDGET", budget)
-        yield gaussian.gaussian_at(density, point)
+        yield gaussian.gaussian_at(density.framed(point), point)
 
 
 @pytest.mark.parametrize(
     ("model", "depth", "tolerance"),
     [
         (dice.DirichletMixture(2), 30, 1e-5),
-        (dice.DensityNetwork(2), 5000, 0.002),
-        (dice.Mixture(dice.DensityNetwork(1), 2), 5000, 0.01),
+        (dice.DirichletMixture(2, learn_priors=False), 30, 1e-5),
+        (dice.DensityNetwork(2, learn_priors=False), 5000, 0.002),
+        (dice.Mixture(dice.DensityNetwork(1, learn_priors=False), 2), 5000, 0.01),
         # Where a row's posterior is far from Gaussian, the manual promises error bars within a quarter.
-        (dice.DensityNetwork(2), 10, 0.25),
-        (dice.DensityNetwork(2, scatter=True), 200, 0.25),
+        (dice.DensityNetwork(2, learn_priors=False), 10, 0.25),
+        (dice.DensityNetwork(2, scatter=True, learn_priors=False), 200, 0.25),
     ],
 )
 def test_closed_form_hessians_agree_with_differencing(model, depth, tolerance, monkeypatch):

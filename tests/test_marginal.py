@@ -72,7 +72,9 @@ def test_twins(size, laplace, annealed):
 @pytest.mark.parametrize("size", [2, 3, 4])
 def test_relabellings_and_surplus_components_against_enumeration(size):
     counts = np.array([[38, 2], [36, 4], [37, 5], [3, 41], [5, 33], [2, 36]])
-    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(), size), counts), effort=0.25)
+    marginal = dice.marginal_likelihood(
+        dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), size), counts), effort=0.25
+    )
     exact = truth.log_marginal_of_multinomial_mixture(counts, size)
     assert marginal.log_value == pytest.approx(exact, abs=0.02 + 3 * marginal.error)
     assert marginal.error < 0.3
@@ -81,7 +83,7 @@ def test_relabellings_and_surplus_components_against_enumeration(size):
 
 def test_annealing_from_the_prior_also_weighs_the_optima():
     counts = np.array([[16, 4]] * 2 + [[10, 10]] * 2 + [[4, 16]] * 2) * 6
-    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(), 2), counts))
+    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts))
     assert marginal.method == "annealing from the prior"
     assert [member.weight for member in marginal.average.members] == pytest.approx([0.5, 0.5], abs=0.1)
 
@@ -90,7 +92,7 @@ def test_annealing_from_the_prior_also_weighs_the_optima():
 def test_distinct_optima_add_and_are_averaged():
     """Two components for three clumps: the middle one can join either side."""
     counts = np.array([[160, 40]] * 2 + [[100, 100]] * 2 + [[40, 160]] * 2)
-    fit = dice.fit(dice.Mixture(dice.Multinomial(), 2), counts)
+    fit = dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts)
     marginal = dice.marginal_likelihood(fit, effort=0.25)
     assert marginal.log_value == pytest.approx(
         truth.log_marginal_of_multinomial_mixture(counts, 2), abs=0.02 + 3 * marginal.error
@@ -106,7 +108,7 @@ def test_dividing_out_rotations_agrees_with_annealing_through_them(true_size, si
     counts = dice.from_params(dice.DensityNetwork(true_size), {"bias": np.zeros(4), "loadings": loadings}).simulate(
         [30] * 12
     )
-    fit, estimates = dice.fit(dice.DensityNetwork(size), counts), []
+    fit, estimates = dice.fit(dice.DensityNetwork(size, learn_priors=False), counts), []
     for from_prior in (True, False):
         monkeypatch.setattr(Integrator, "_prior_is_near", lambda *_, answer=from_prior: answer)
         estimates.append(dice.marginal_likelihood(fit, effort=0.1))
@@ -122,7 +124,7 @@ def test_laplace_and_bic_against_quadrature():
         log_softmax(np.column_stack([gap, 0 * gap]), 1) @ counts.sum(0) + truth.log_coefficient(counts).sum()
     )
     exact = logsumexp(log_likelihood + log_softmax(stats.norm.logpdf(gap, 0, 2 * np.sqrt(2))))
-    fit = dice.fit(dice.Multinomial(), counts, "evidence")
+    fit = dice.fit(dice.Multinomial(bias_scale=2), counts, "evidence")
     assert dice.marginal_likelihood(fit, "laplace").log_value == pytest.approx(exact, abs=0.002)
     assert dice.marginal_likelihood(fit, "bic").log_value == pytest.approx(
         log_likelihood.max() - np.log(3) / 2, abs=0.001

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
-from dicefactory.inference.density import Density
+from dicefactory.inference.core.density import Density
 from dicefactory.inference.fitting import stochastic
 from dicefactory.inference.fitting.climb import climb
 
@@ -50,7 +50,7 @@ def two_lines():
 
 def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
     assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(
-        dice.DensityNetwork(1), 2
+        dice.DensityNetwork(1, learn_priors=False), 2
     )
 
 
@@ -81,15 +81,15 @@ def test_a_scatter_networks_marginal_likelihood_against_draws_from_the_prior():
 
 @pytest.mark.parametrize("scatter", [False, True])
 def test_explicit_latents_give_an_unbiased_integral(scatter):
-    from dicefactory.inference import batches
-    from dicefactory.inference.gaussian import log_normal
+    from dicefactory.inference.core.batches import Joint
+    from dicefactory.inference.core.gaussian import log_normal
 
     counts, rng = np.array([[5, 2, 0, 0], [1, 3, 9, 4], [5, 2, 0, 0]]), np.random.default_rng(0)
     params = {"bias": np.array([1.5, 1, 1, 0.5]), "loadings": rng.normal(0, 0.6, (4, 2))}
-    density = Density(dice.DensityNetwork(2, scatter=scatter), dice.Counts(counts))
+    density = Density.of(dice.DensityNetwork(2, scatter=scatter, learn_priors=False), dice.Counts(counts))
     point = density.layout.flatten(params)
-    joint, noise = density.explicit(point + 0.1), rng.normal(size=(20_000, 6))
-    values = batches.log_joint(joint, np.hstack([np.tile(point, (len(noise), 1)), noise]))[0] - log_normal(noise)
+    joint, noise = Joint.with_latents(density, point + 0.1), rng.normal(size=(20_000, 6))
+    values = joint(np.hstack([np.tile(point, (len(noise), 1)), noise]))[0] - log_normal(noise)
     ratios = np.exp(
         values - density(point)[0] + density.log_likelihood(point) - truth.log_prob(params, counts, scatter).sum()
     )
@@ -99,8 +99,8 @@ def test_explicit_latents_give_an_unbiased_integral(scatter):
 def test_minibatches_reach_the_same_optimum():
     rng = np.random.default_rng(0)
     counts = dice.Counts(rolled(rng.normal(size=(8000, 2)) @ rng.normal(0, 0.6, (2, 8))))
-    density = Density(dice.DensityNetwork(2), counts)
-    start = density.layout.flatten(next(density.model.starts(counts, rng)))
+    density = Density.of(dice.DensityNetwork(2, learn_priors=False), counts)
+    start = density.layout.flatten(next(density.target.model.starts(counts, rng)))
     noisy, exact = stochastic.ascend(density, start, rng), climb(density, start)
     assert noisy.converged
     assert_allclose(density(noisy.point)[0], exact.value, atol=density.layout.size / 2)  # a posterior draw's shortfall

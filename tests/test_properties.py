@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from numpyro.infer.util import log_density
 
 import dicefactory as dice
-from dicefactory.inference.density import Density
-from dicefactory.inference.gaussian import hessian
+from dicefactory.inference.core.density import Density
+from dicefactory.inference.core.gaussian import hessian
 
 U = [[6.0, 2.0, 1.0, 1.0], [1.0, 1.5, 4.0, 9.0]]
 W = np.array([[1.2, 0.3], [0.2, -0.7], [-0.4, 0.6], [-1.0, -0.2]])
@@ -63,21 +63,23 @@ def test_predictions_are_ratios_of_evidences(model, params):
         return naive(model, params, counts) - truth.log_coefficient(counts)
 
     expected = np.column_stack([np.exp(sequence(COUNTS + one) - sequence(COUNTS)) for one in np.eye(4)])
-    assert_allclose(dice.from_params(model, params).predict(COUNTS), expected, atol=1e-10 if model.exact else 2e-3)
+    assert_allclose(dice.from_params(model, params).predict(COUNTS), expected, atol=1e-10 if model.rows.exact else 2e-3)
 
 
 @pytest.mark.usefixtures("float64")
 def test_program_is_the_density_that_inference_uses(model, params):
     sites = dice.from_params(model, params).sites
     log_joint, trace = log_density(model, (COUNTS,), {}, sites)
-    density = Density(model, dice.Counts(COUNTS))
+    density = Density.of(model, dice.Counts(COUNTS))
     assert log_joint == pytest.approx(density(density.layout.flatten(sites))[0], abs=1e-9)
-    assert_allclose(trace["counts"]["fn"].log_factor, naive(model, params, COUNTS), atol=1e-9 if model.exact else 0.02)
+    assert_allclose(
+        trace["counts"]["fn"].log_factor, naive(model, params, COUNTS), atol=1e-9 if model.rows.exact else 0.02
+    )
 
 
 @pytest.mark.usefixtures("float64")
 def test_gradient_and_hessian_equal_finite_differences(model, params):
-    density = Density(model, dice.Counts(COUNTS))
+    density = Density.of(model, dice.Counts(COUNTS))
     point = density.layout.flatten(dice.from_params(model, params).sites)
     differences = [(density(point + step)[0] - density(point - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(point))]
     assert_allclose(density(point)[1], differences, atol=1e-6)

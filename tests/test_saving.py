@@ -51,7 +51,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(dice.InputError, match="damaged"):
             dice.load(path)
-    xr.Dataset(attrs={"format_version": 2}).to_netcdf(path, engine="h5netcdf")
+    xr.Dataset(attrs={"format_version": 3}).to_netcdf(path, engine="h5netcdf")
     with pytest.raises(dice.InputError, match="upgrade"):
         dice.load(path)
 

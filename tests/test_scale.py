@@ -97,15 +97,15 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(clustered, alone):
 
 
 def test_an_interrupted_comparison_resumes(clustered, alone, tmp_path, monkeypatch):
-    fitted, real = [], marginal.fit_density
+    fitted, real = [], marginal.fit_model
 
-    def fit(density, *settings):
-        fitted.append(density.model)
-        if density.model.n_components == 2 and len(fitted) == 3:
+    def fit(model, *settings):
+        fitted.append(model)
+        if model.n_components == 2 and len(fitted) == 3:
             raise KeyboardInterrupt
-        return real(density, *settings)
+        return real(model, *settings)
 
-    monkeypatch.setattr(marginal, "fit_density", fit)
+    monkeypatch.setattr(marginal, "fit_model", fit)
     with pytest.raises(KeyboardInterrupt):
         dice.compare(clustered, MODELS, folder=tmp_path)
     for _ in range(2):

@@ -68,3 +68,41 @@ def log_marginal_of_multinomial_mixture(counts, n_components, scale=2.0):
         assignment = gammaln(n_components) + gammaln(sizes + 1).sum() - gammaln(len(counts) + n_components)
         terms.append(assignment + logsumexp(members @ counts @ log_q.T + log_prior, 1).sum())
     return logsumexp(terms) + log_coefficient(counts).sum()
+
+
+def log_weights_on_a_grid(params, category, eta=0.0, n_points=81):
+    """Values of one category's log g, and their log probabilities, under the scatter that `params` describe."""
+    own = {name: np.ravel(value)[category if np.ndim(value) else 0] for name, value in params.items()}
+    z = np.linspace(-7, 7, n_points)
+    log_masses = log_softmax(-(z**2) / 2)
+    if "entropic" in own:
+        log_g = np.linspace(-30, 5, 4 * n_points)
+        log_masses = log_softmax(log_g / 2 + np.exp(log_g) * (1 - log_g + np.log(own["entropic"])))
+    elif "log_sd" in own:
+        log_g = own["bias"] + eta + np.exp(own["log_sd"]) * z
+    else:
+        log_shape = own["log_shape"] + own.get("shape_exponent", 0) * eta
+        gamma = stats.loggamma(np.exp(log_shape))
+        log_g = (
+            np.where(z < 0, gamma.ppf(stats.norm.cdf(z)), gamma.isf(stats.norm.sf(z))) + own["bias"] + eta - log_shape
+        )
+    if "zero_logit" in own:
+        zero = 1 / (1 + np.exp(-own["zero_logit"]))
+        return np.append(log_g, -1e6), np.append(log_masses + np.log1p(-zero), np.log(zero))
+    return log_g, log_masses
+
+
+def log_prob_by_brute_force(params, counts, n_points=61):
+    """Average Π q^F over a grid of every category's weight, and of one latent if there are loadings."""
+    params = {name: np.asarray(value, float) for name, value in params.items()}
+    n_categories, terms = counts.shape[1], []
+    points, log_weights = latent_grid(1, 29) if "loadings" in params else (np.zeros((1, 1)), np.zeros(1))
+    for eta in points * params.get("loadings", np.zeros(n_categories)).ravel():
+        grids = [log_weights_on_a_grid(params, i, eta[i], n_points) for i in range(n_categories)]
+        log_g, log_masses = (
+            np.stack(np.meshgrid(*own), -1).reshape(-1, n_categories) for own in zip(*grids, strict=True)
+        )
+        some = log_g.max(1) > -1e6  # not every weight may be zero
+        masses = np.exp(log_softmax(log_masses[some].sum(1)))
+        terms.append(np.log(np.exp(counts @ log_softmax(log_g[some], 1).T) @ masses))
+    return log_coefficient(counts) + logsumexp(np.array(terms) + log_weights[:, None], 0)

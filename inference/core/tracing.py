@@ -101,6 +101,8 @@ def _unwrapped(prior: dist.Distribution) -> tuple[dist.Distribution, Any]:
     mask = True
     while isinstance(prior, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
         mask = mask & prior._mask if isinstance(prior, dist.MaskedDistribution) else mask
+        if isinstance(prior, dist.Independent) and mask is not True:
+            mask = mask[(..., *[None] * prior.reinterpreted_batch_ndims)]
         prior = prior.base_dist
     return prior, mask
 

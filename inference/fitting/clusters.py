@@ -1,9 +1,12 @@
 """The search for a mixture's optima: annealed EM from fresh starts, and moves that merge and split."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import cycle
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from ...models import Params
@@ -52,31 +55,32 @@ class ClusterSearch:
         """Return the best distinct end points. `smaller` is an optimum with fewer components to grow from."""
         allowed = max(int(effort * BUDGET / (_STEPS * self.density.target.work)), 4)
         width = 8 if allowed >= 32 else 2
-        self._keep(farmed_out(self._fresh, self.rng.spawn(2)))
+        self._make([self._fresh, self._seeded])
         values = self.leaders[0].row_values[:, : self.size]
         self.margin = float(np.average(values.max(1) - values.mean(1), weights=self.multiplicity))
         if smaller is not None:
-            self._keep(farmed_out(partial(self._grown, smaller), self.rng.spawn(width // 2)))
+            self._make([partial(self._grown, smaller)] * (width // 2))
 
-        last_gain = 0
+        last_gain, makers = 0, cycle([self._moved, self._fresh] * 3 + [self._split, self._seeded])
         while len(self.values) < allowed and not self._settled(len(self.values) - last_gain, effort):
             report(f"Searching {self.density.target.model.name}", len(self.values), allowed)
             best = self.leaders[0].value
-            makers = [self._fresh if (len(self.values) + k) % 2 else self._moved for k in range(width)]
-            self._keep(farmed_out(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(width), strict=True)))
+            self._make([next(makers) for _ in range(width)])
             if self.leaders[0].value > best + AGREEMENT:
                 last_gain = len(self.values)
-        near = [state for state in self.leaders if state.value > self.leaders[0].value - 10]
+        near = [state for state in self.leaders if state.value >= self.leaders[0].value - 10]
         return [self._sites(state) for state in near[:width]]
 
     def _settled(self, runs_since_gain: int, effort: float) -> bool:
         """Stop once a better optimum, were it as easy to reach as the best, would probably have turned up."""
-        agreeing = np.mean(np.array(self.values) > self.leaders[0].value - AGREEMENT - 10 * self.tolerance)
+        agreeing = np.mean(np.array(self.values) >= self.leaders[0].value - AGREEMENT - 10 * self.tolerance)
         return bool(runs_since_gain >= effort * np.clip(8 / agreeing, 24, 64))
 
-    def _keep(self, states: list[Clustering]) -> None:
+    def _make(self, makers: list[Callable[[np.random.Generator], Clustering]]) -> None:
+        """Make one run with each, and keep the best distinct ones."""
+        states = farmed_out(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(len(makers)), strict=True))
         self.values += [float(state.value) for state in states]
-        ranked = sorted(self.leaders + states, key=lambda state: -np.nan_to_num(state.value, nan=-np.inf))
+        ranked = sorted(self.leaders + states, key=lambda state: -state.value)
         self.leaders = ranked[:1]
         for state in ranked[1:]:
             if len(self.leaders) < 8 and all(self._differ(state, other) for other in self.leaders):
@@ -93,6 +97,7 @@ class ClusterSearch:
     ) -> Clustering:
         # Start hot enough that a row's best component leads the average one by a few nats.
         power = min(np.exp(rng.uniform(1.0, 2.0)) / self.margin, 0.7) if self.margin > 0 else 0.3
+        power = power if cooling_steps else 1.0
         padded = np.pad(
             responsibilities,
             [(0, len(self.table.arrays.rows.multiplicity) - len(responsibilities)), (0, self.slots - self.size)],
@@ -125,10 +130,46 @@ class ClusterSearch:
             responsibilities = (
                 np.where(tiny | (leading[:, tiny] > 0.5).any(1, keepdims=True), leading, responsibilities) + 1e-12
             )
-        stack = {name: np.stack([value] * self.size) for name, value in self.pooled.items()}
         # Slow cooling finds the best optimum, and quick cooling its rivals, which marginal likelihoods need too.
         cooling_steps = int(rng.choice([12, 50, 50])) if self.density.target.work < 1e6 else 25
+        return self._from_pooled(responsibilities, rng, cooling_steps)
+
+    @cached_property
+    def _directions(self) -> sparse.csr_array:
+        """The rows' log counts, at unit length, so that rows with the same categories point the same way."""
+        logs = distinct_rows(self.density.target.counts).matrix.log1p()
+        return sparse.csr_array(logs / (np.sqrt((logs**2).sum(1)) + 1e-300)[:, None])
+
+    def _k_means(self, weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Hard classes, (row, class), by spherical k-means from k-means++ seeds."""
+        rows, distances, centres = self._directions, np.ones(len(weights)), []
+        for _ in range(size):
+            odds = weights * distances**2 + 1e-300
+            centres.append(rows[[rng.choice(len(odds), p=odds / odds.sum())]].toarray()[0])
+            distances = np.minimum(distances, 1 - rows @ centres[-1])
+        similarity = rows @ np.transpose(centres)
+        for _ in range(4):
+            sums = rows.T @ (weights[:, None] * np.eye(size)[similarity.argmax(1)])
+            similarity = rows @ (sums / (np.linalg.norm(sums, axis=0) + 1e-300))
+        return np.eye(size)[similarity.argmax(1)]
+
+    def _from_pooled(self, responsibilities: np.ndarray, rng: np.random.Generator, cooling_steps: int) -> Clustering:
+        stack = {name: np.stack([value] * self.size) for name, value in self.pooled.items()}
         return self._em(stack, responsibilities / responsibilities.sum(1, keepdims=True), rng, cooling_steps)
+
+    def _seeded(self, rng: np.random.Generator) -> Clustering:
+        """Start from rows that look alike, with no annealing. That keeps apart small groups which heat would merge."""
+        return self._from_pooled(self._k_means(self.multiplicity, self.size, rng), rng, 0)
+
+    def _split(self, rng: np.random.Generator) -> Clustering:
+        """Merge the leader's lightest component into the others, and cut another in two, with no annealing."""
+        leader = self.leaders[0]
+        kept = np.argsort(self.multiplicity @ leader.responsibilities[:, : self.size])[1:]
+        classes = softmax(leader.row_values[:, kept], axis=1)
+        sizes = self.multiplicity @ classes
+        chosen = rng.choice(len(sizes), p=sizes / sizes.sum())
+        halves = classes[:, [chosen]] * self._k_means(self.multiplicity * classes[:, chosen], 2, rng)
+        return self._from_pooled(np.hstack([np.delete(classes, chosen, 1), halves]), rng, 0)
 
     def _moved(self, rng: np.random.Generator) -> Clustering:
         """Dissolve one component of a leading optimum, and make a new one in its place."""

@@ -10,6 +10,7 @@ from ...models import Params
 from ...models.base import Table
 from ...models.kernels.compiling import compiled
 from ...models.parts.components import ComponentCurvature
+from ...models.parts.intercepts import BIAS_SCALE
 from ...models.parts.program import FactoryProgram
 from ..core.tracing import run
 
@@ -50,11 +51,17 @@ def _run(
     inside = schedule.held & (state.responsibilities > 0.5)
     barred = jnp.where(inside.any(1, keepdims=True), ~inside, schedule.held)
 
+    def prior_pull(stack: Params) -> tuple[Params, Params]:
+        """The weighted prior's gradient and curvature. Alternating signs cancel the curvature's cross terms."""
+        signs = jax.tree.map(lambda own: jnp.ones_like(own).at[:, ::2].set(-1), stack)
+        gradient, change = jax.jvp(jax.grad(lambda at: log_priors(at).sum()), (stack,), (signs,))
+        curvature = jax.tree.map(lambda own: prior_weight * jnp.maximum(jnp.abs(own), BIAS_SCALE**-2) + 1e-9, change)
+        return jax.tree.map(lambda own: prior_weight * own, gradient), curvature
+
     def step(carry: tuple[Clustering, Any, Any]) -> tuple[Clustering, Any, Any]:
         state, count, _ = carry
         weights = table.multiplicity[:, None] * state.responsibilities
-        prior_gradient = jax.grad(lambda stack: log_priors(stack).sum())(state.stack)
-        stack = m_step.improve(state.stack, table, weights, prior_gradient, prior_weight)
+        stack = m_step.improve(state.stack, table, weights, *prior_pull(state.stack))
         sizes = jnp.where(used, weights.sum(0) + prior_weight + 1e-9, 0)
         log_weights = jnp.log(sizes / sizes.sum())
         row_values = program.rows.log_sequence_probs(stack, table)
@@ -69,7 +76,7 @@ def _run(
         totals = odds.sum(1, keepdims=True)
         responsibilities = jnp.where(count < 2, state.responsibilities, odds / totals)
         penalty = jnp.sum(jnp.where(used, log_priors(stack) + log_weights, 0))
-        value = table.multiplicity @ (top + jnp.log(totals))[:, 0].astype(float) + jnp.where(
+        value = table.multiplicity @ ((top + jnp.log(totals))[:, 0] + table.log_coefficient).astype(float) + jnp.where(
             prior_weight > 0, penalty, 0
         )
         return Clustering(stack, responsibilities, row_values, value), count + 1, value - state.value

@@ -44,7 +44,7 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
             start = density.layout.flatten(search.density.layout.unflatten(rough))
             ends = farmed_out(partial(optimise, density, tolerance=5e-6 * len(counts)), [start])
         values = np.array(search.values)
-        n_runs, n_agreeing = len(values), int(np.sum(values > np.nanmax(values) - AGREEMENT))
+        n_runs, n_agreeing = len(values), int(np.sum(values >= values.max() - AGREEMENT))
     else:
         own = model.starts(counts, rng) or (
             density.layout.unflatten(rng.uniform(-2, 2, size)) for size in repeat(density.layout.size)

@@ -13,10 +13,9 @@ from scipy import sparse
 from ...data import Counts
 from ..base import Design, Params
 from ..kernels.compiling import compiled
-from ..kernels.special import bounded_exp, digamma_gap, log_rising, rising_slopes, rough_trigamma_gap
+from ..kernels.special import bounded_exp, digamma_gap, exponent_range, log_rising, rising_slopes, rough_trigamma_gap
 from ..kernels.tables import DistinctRows, PairTable, distinct_rows
 from .components import ComponentCurvature, Derivatives, FactoryRows
-from .intercepts import BIAS_SCALE
 
 #: With this many nonzero cells for each category, none is likely to be rare in a component.
 _COMMON = 2000
@@ -51,11 +50,11 @@ class MultinomialCurvature(ComponentCurvature):
         return {"bias": self._expected(stack, table, weights)}, {}
 
     def improve(
-        self, stack: Params, table: PairTable, weights: Array, prior_gradient: Params, prior_weight: Array
+        self, stack: Params, table: PairTable, weights: Array, prior_gradient: Params, prior_curvature: Params
     ) -> Params:
         # At the mode, expected counts equal observed counts less the prior's pull.
-        expected, damping = self._expected(stack, table, weights), prior_weight / BIAS_SCALE**2 + 1e-9
-        pulled = (table.counts.T @ weights).T + prior_weight * prior_gradient["bias"]
+        expected, damping = self._expected(stack, table, weights), prior_curvature["bias"]
+        pulled = (table.counts.T @ weights).T + prior_gradient["bias"]
         bias = stack["bias"] + jnp.log(jnp.maximum((pulled + damping) / (expected + damping), 1 / 4))
         return {"bias": bias - bias.mean(1, keepdims=True)}
 
@@ -105,14 +104,15 @@ class DirichletCurvature(ComponentCurvature):
         return {"log_concentration": own * scales["own"] + together * (together * own).sum(-1, keepdims=True)}
 
     def improve(
-        self, stack: Params, table: PairTable, weights: Array, prior_gradient: Params, prior_weight: Array
+        self, stack: Params, table: PairTable, weights: Array, prior_gradient: Params, prior_curvature: Params
     ) -> Params:
-        gradient, _, scales = self._newton(stack, table, weights, prior_weight / BIAS_SCALE**2 + 1e-9)
-        gradient += prior_weight * prior_gradient["log_concentration"]
+        gradient, _, scales = self._newton(stack, table, weights, prior_curvature["log_concentration"])
+        gradient += prior_gradient["log_concentration"]
         own = gradient * scales["own"]
         together = self.precondition({"log_concentration": gradient}, scales)["log_concentration"] - own
         step = own + together / jnp.maximum(2 * jnp.abs(together).max(1, keepdims=True), 1)
-        return {"log_concentration": jnp.clip(stack["log_concentration"] + step, -25, 25)}
+        # The bounds leave room to square u, and to add it up.
+        return {"log_concentration": jnp.clip(stack["log_concentration"] + step, -25, 0.7 * exponent_range(step)[1])}
 
     def refit_gains(self, stack: Params, table: PairTable, responsibilities: Array) -> Array:
         # A rare category has u_i = n_i / T, with n_i the component's rows that hold it. So a row props up its
@@ -158,7 +158,7 @@ def log_concentration_by_moments(rows: DistinctRows) -> np.ndarray:
     totals, weights = np.maximum(rows.totals, 1e-9), rows.multiplicity * (rows.totals > 0)
     pearson = (rows.matrix**2 @ (1 / mean) / totals - totals) / max(len(mean) - 1, 1)
     correlation = weights @ (pearson - 1) / max(weights @ (totals - 1), 1e-9)
-    return np.log(mean * (1 / np.clip(correlation, 1e-5, 0.9) - 1))
+    return np.log(mean * (1 / np.clip(correlation, 1 / max(totals.max(), 1e5), 0.9) - 1))
 
 
 def _with_total(params: Params) -> Array:

@@ -87,8 +87,10 @@ class ComponentCurvature(Curvature):
             total = own.hessian(multiplicity) if total is None else total + own.hessian(multiplicity)
         return total
 
-    def improve(self, stack: Params, table: Any, weights: Array, prior_gradient: Params, prior_weight: Array) -> Params:
-        """An M step: one move uphill on the weighted log likelihood plus `prior_weight` × the log prior."""
+    def improve(
+        self, stack: Params, table: Any, weights: Array, prior_gradient: Params, prior_curvature: Params
+    ) -> Params:
+        """An M step: one move uphill on the weighted log likelihood plus the log prior."""
         raise NotImplementedError
 
     def refit_gains(self, stack: Params, table: Any, responsibilities: Array) -> Array:

@@ -15,7 +15,7 @@ from jax import Array
 from ...data import Counts
 from ...models import Model, Params
 from ...models.base import Program, Table
-from ...models.kernels.compiling import compiled
+from ...models.kernels.compiling import compiled, on_device
 from ...models.parts.intercepts import BIAS_SCALE
 from ..runtime import in_parallel
 from .target import Target
@@ -63,6 +63,8 @@ class Density:
     target: Target
     objective: str = "map"
     frame: Frame | None = None
+    #: Tables to use in place of the target's own.
+    parts: list[Table] | None = None
 
     @classmethod
     def of(cls, model: Model, counts: Counts, objective: str = "map") -> Density:
@@ -85,7 +87,7 @@ class Density:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
-        return self.over(self.target.parts, point, self.prior_weight)
+        return self.over(self.parts or self.target.parts, point, self.prior_weight)
 
     def over(self, parts: list[Table], point: np.ndarray, prior_weight: float) -> tuple[float, np.ndarray]:
         """The same for the rows of some `parts`, with the log prior counted `prior_weight` times."""
@@ -101,6 +103,14 @@ class Density:
 
     def log_likelihood(self, point: np.ndarray) -> float:
         return self.over(self.target.parts, point, 0.0)[0]
+
+    def reweighted(self, row: int, factor: float) -> Density:
+        """The density with one distinct row counted `factor` times as often."""
+        parts = list(self.target.parts)
+        number, place = divmod(row, len(parts[0].rows.multiplicity))
+        (weights := np.array(parts[number].rows.multiplicity))[place] *= factor
+        parts[number] = parts[number]._replace(rows=parts[number].rows._replace(multiplicity=on_device(weights)))
+        return replace(self, parts=parts)
 
     def compile_objective(self) -> None:
         target, layout = self.target, self.target.spare_layout

@@ -78,12 +78,34 @@ def _restarted(density: Density, starts: Iterator[np.ndarray], effort: float) ->
     flat = target.symmetry.known and target.model.n_components == 1
     allowed = int(np.clip(effort * BUDGET / (_STEPS * target.work), 1 if flat else 4, max(12 * effort, 2)))
     starts = islice(starts, 1 if target.symmetry.unimodal else allowed)
-    ends = farmed_out(ascent, islice(starts, max(int(4 * effort), 4) if flat else None))
+    n_first = max(int(4 * effort), 4)
+    ends = farmed_out(ascent, islice(starts, n_first if flat else None))
     # Climbs are far longer than usual where rows are few and categories many.
-    overspent = sum(end.n_steps for end in ends) * target.work > effort * BUDGET
-    if overspent or all(_same_hill(density, ends[0], end) for end in ends):
+    if sum(end.n_steps for end in ends) * target.work > effort * BUDGET:
         return ends
-    return ends + farmed_out(ascent, starts)
+    if not all(_same_hill(density, ends[0], end) for end in ends):
+        ends += farmed_out(ascent, starts)
+    # One row can hold an optimum of its own only where rows are few, and only there is it cheap to try them all.
+    few_rows = (len(target.counts) + n_first * _STEPS) * target.work < effort * BUDGET
+    if flat and few_rows and not (target.symmetry.unimodal or target.rows.exact):
+        ends += _past_outliers(density, max(ends, key=lambda end: end.value), n_first)
+    return ends
+
+
+def _past_outliers(density: Density, best: Optimum, n_hops: int) -> list[Optimum]:
+    """Climb again from where each of the most influential rows would pull the optimum, had it three times the weight.
+
+    A surface can either bend to reach an outlying row or leave it out, and few fresh starts lead to the former.
+    """
+    framed = density.framed(best.point, best.information)
+    newton_step, n_rows = framed.preconditioner(best.point), len(distinct_rows(density.target.counts).totals)
+    pulls = (framed.reweighted(row, 2.0)(best.point)[1] for row in range(n_rows))
+    influence = np.array([pull @ newton_step(pull) for pull in pulls])
+
+    def hop(row: int) -> Optimum:
+        return optimise(density, framed.unframed(climb(framed.reweighted(row, 3.0), best.point, _STEPS // 5).point))
+
+    return farmed_out(hop, np.argsort(-influence)[:n_hops].tolist())
 
 
 def _cluster_search(density: Density, clusters: Clusters, objective: str, rng: np.random.Generator) -> ClusterSearch:

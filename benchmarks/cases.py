@@ -72,7 +72,7 @@ def _many(size, folder):
     from scipy import sparse
 
     counts = dice.Counts(sparse.load_npz(folder / f"{size}.npz"))
-    return lambda: round(dice.fit(dice.DirichletMixture(20), counts).log_evidence / size, 4)
+    return lambda: round(dice.fit(dice.DirichletMixture(20, learn_priors=False), counts).log_evidence / size, 4)
 
 
 def columns_300k(folder):

@@ -33,8 +33,6 @@ if __name__ == "__main__":
     baseline = dice.fit(dice.Dirichlet(learn_priors=False), train).score(test)
     for model in map(parse_model, sys.argv[2:] or ["network,scatter=scaled"]):
         start, tree = time.perf_counter(), dice.posterior(model, train)
-        seconds, gains = time.perf_counter() - start, dice.from_posterior(model, tree).score(test) - baseline
-        print(
-            f"{model.name}: {gains.mean():+.2f} ± {gains.sem():.2f} a row; {seconds:.0f} s, R-hat {tree.attrs['r_hat']:.3f}",
-            flush=True,
-        )
+        seconds, gains = time.perf_counter() - start, dice.from_posterior(model, tree, 64).score(test) - baseline
+        checks = f"R-hat {tree.attrs['r_hat']:.3f}, {tree.attrs['divergences']} divergences"
+        print(f"{model.name}: {gains.mean():+.2f} ± {gains.sem():.2f} a row; {seconds:.0f} s, {checks}", flush=True)

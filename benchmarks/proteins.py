@@ -21,7 +21,7 @@ SAVED = Path(tempfile.gettempdir()) / "protein_networks.nc"
 
 
 def networks(n_latents, n_components, scatter=True):
-    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter), n_components)
+    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter, learn_priors=False), n_components)
 
 
 # Shapes of about equal cost.
@@ -62,10 +62,10 @@ def sequences(train):
     seen = np.array([np.bincount(own[:n], minlength=20) for n in shown for own in residues])
     priors = {
         "add one": dice.from_params(dice.Dirichlet(), {"concentration": np.ones(20)}),
-        "Dirichlet": dice.fit(dice.Dirichlet(), train),
+        "Dirichlet": dice.fit(dice.Dirichlet(learn_priors=False), train),
         "Blocks9": dice.load(FOLDER / "priors/blocks9.mixdchlet"),
-        "9 Dirichlets": dice.fit(dice.DirichletMixture(9), train),
-        "32 Dirichlets": dice.fit(dice.DirichletMixture(32), train),
+        "9 Dirichlets": dice.fit(dice.DirichletMixture(9, learn_priors=False), train),
+        "32 Dirichlets": dice.fit(dice.DirichletMixture(32, learn_priors=False), train),
         "networks": dice.load(SAVED),
     }
     logs = {name: np.log(prior.predict(seen).to_numpy()).reshape(len(shown), -1, 20) for name, prior in priors.items()}

@@ -51,7 +51,7 @@ def ranking(name):
 def averaged():
     counts = dice.read_counts(Path(os.environ["DICEFACTORY_DATA"]) / "tables/bci.csv")
     fold = assign_folds(counts, dice.Multinomial(), 5, None, 0)
-    for model in (dice.DensityNetwork(size, scatter=True) for size in (3, 5)):
+    for model in (dice.DensityNetwork(size, scatter=True, learn_priors=False) for size in (3, 5)):
         totals = np.zeros(2)
         for train, test in ((counts[fold != k], counts[fold == k]) for k in range(5)):
             peak = Integrator(train, 0).peaks(model)[0]

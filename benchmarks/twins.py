@@ -25,6 +25,6 @@ def references(counts):
 if __name__ == "__main__":
     twins = dice.example("twins")
     references(twins)
-    mixtures = [dice.Dirichlet(), *map(dice.DirichletMixture, range(2, 6))]
+    mixtures = [dice.DirichletMixture(size, learn_priors=False) for size in range(1, 6)]
     print(dice.compare(twins, mixtures, by="phenotype"))
     print(dice.compare(twins, by="phenotype"))

@@ -14,6 +14,7 @@ from scipy import sparse, stats
 
 import dicefactory as dice
 from dicefactory.models.parts.intercepts import LogConcentration
+from dicefactory.models.specs import in_words
 
 TOY = dice.example("toy1")
 AWKWARD = {
@@ -223,3 +224,40 @@ class TestSaving:
         assert fit.model == dice.DirichletMixture(2, dist.LogNormal(0.0, 1.5))
         assert fit.counts.to_frame().equals(TOY.to_frame())
         assert truth.log_prob(fit.params, TOY.to_frame().to_numpy()).sum() == pytest.approx(fit.log_evidence)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_groups_with_their_own_categories_are_found_for_every_seed(seed, request):
+    counts = dice.read_counts(request.path.parent / "files/cases/host_specific.csv")
+    fit = dice.fit(dice.DirichletMixture(8, dice.ConcentrationPrior()), counts, seed=seed, effort=0.3)
+    assert fit.latents(counts).sum().round().tolist() == [10, 10, 10, 8, 8, 4, 3, 3]
+    assert fit.log_evidence == pytest.approx(-43_630, abs=0.5)
+
+
+def test_an_optimum_held_by_one_row_is_found_for_every_seed(request):
+    counts = dice.read_counts(request.path.parent / "files/cases/ordination.csv")
+    for seed in range(3):
+        best, *_, usual = dice.fit(dice.DensityNetwork(2, scatter=True, learn_priors=False), counts, seed=seed).optima
+        assert best.log_evidence - usual.log_evidence == pytest.approx(2.3, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [None, *(dist.LogNormal(0, scale) for scale in (0.05, 1, 1.25, 1.3, 30)), dist.Gamma(50, 0.1), dist.HalfCauchy(1)],
+    ids=in_words,
+)
+def test_any_prior_and_any_depth_give_a_fit(prior):
+    """The tables have one shape, so they share compiled code."""
+    rng = np.random.default_rng(0)
+    tables = [rng.multinomial(10**power, rng.dirichlet([size] * 5, 6)) for power in (0, 4, 15) for size in (0.2, 1e9)]
+    for counts in [TOY, *tables]:
+        fit = dice.fit(dice.DirichletMixture(2, prior), counts, effort=0.01)
+        assert all(np.isfinite(values).all() for values in fit.params.values())
+        assert -np.inf < fit.log_evidence < 0
+
+
+def test_totals_at_the_limit_give_a_fit():
+    counts = np.random.default_rng(0).multinomial(10**15, [0.2, 0.3, 0.5], 100)
+    params = dice.fit(dice.DirichletMixture(2), counts, effort=0.05).params
+    assert_allclose(params["mean"][0], [0.2, 0.3, 0.5], atol=1e-6)
+    assert params["alpha"][0] > 1e13

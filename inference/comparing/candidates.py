@@ -40,8 +40,8 @@ def grow(integrator: Integrator) -> tuple[list[Model], list[Ladder]]:
     ladders, tried = [scattered, mixtures, plain], {null: integrator.occupied_laplace(null)}
 
     def value(model: Model) -> float:
-        tried[model] = integrator.occupied_laplace(model)  # type: ignore[index]
-        return tried[model]  # type: ignore[index]
+        tried[model] = integrator.occupied_laplace(model)
+        return tried[model]
 
     def dispersion() -> float:
         return _dispersion(integrator.fit(scattered.make(scattered.best_size))) if scattered.values else 1.0
@@ -106,7 +106,7 @@ def _climb(ladders: list[Ladder], value: Callable[[Model], float], leader: float
 
 def _mixtures_of(component: DensityNetwork, integrator: Integrator, value: Callable[[Model], float]) -> Ladder:
     counts = integrator.counts
-    supported = len(counts) // (_ROWS_PER_PARAMETER * (counts.shape[1] * (component.n_latents + 1) + 1))
+    supported = len(counts) // (_ROWS_PER_PARAMETER * (counts.shape[1] * ((component.n_latents or 0) + 1) + 1))
     make = Mixture(component, 2).clusters.resized
     return Ladder(counts, integrator.search_effort, make, supported, {1: value(component)})
 
@@ -118,7 +118,7 @@ def _vary_latents(mixed: Ladder, value: Callable[[Model], float]) -> None:
     for stride in (max(first // 3, 1), -max(first // 3, 1)):
         size = first
         while 0 < size + stride < mixed.counts.shape[1]:
-            model = Mixture(replace(best.component, n_latents=size + stride), best.n_components)  # type: ignore[type-var]
+            model = Mixture(replace(best.component, n_latents=size + stride), best.n_components)  # type: ignore[call-arg]
             if not mixed.affords(model) or (gain := value(model) - value(best)) < 0:
                 break
             size, stride, best = size + stride, stride * (1 + mixed.is_steep(best, model, gain)), model

@@ -66,7 +66,7 @@ def _scatter_work(rows: IntegratedRows, n_nonzero: int, shape: tuple[int, int]) 
 def work_with_latents(rows: Any, counts: Counts, design: Design, *, guided: bool) -> float:
     """With the rows' latents as sites."""
     (n_rows, n_categories), n_latents = counts.shape, len(design.row_latents)
-    own = rows.component if isinstance(rows, MixedRows) else rows
+    own: Any = rows.component if isinstance(rows, MixedRows) else rows
     once = 8.0 * n_rows * n_categories + _scatter_work(own, counts.matrix.nnz + n_rows, counts.shape)
     if guided:
         once = 2 * once + n_rows * (n_categories * (6 + n_latents**2 / 4) + 3.0 * n_latents**3)

@@ -98,10 +98,10 @@ class Run(NamedTuple):
 
 def _unwrapped(prior: dist.Distribution) -> tuple[dist.Distribution, Any]:
     """The distribution of one element, and which elements are in use."""
-    mask = True
+    mask: Any = True
     while isinstance(prior, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
         mask = mask & prior._mask if isinstance(prior, dist.MaskedDistribution) else mask
-        if isinstance(prior, dist.Independent) and mask is not True:
+        if isinstance(prior, dist.Independent) and np.ndim(mask):
             mask = mask[(..., *[None] * prior.reinterpreted_batch_ndims)]
         prior = prior.base_dist
     return prior, mask

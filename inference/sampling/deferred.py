@@ -28,6 +28,5 @@ class _Deferred(BackendArray):
 
 def deferred(compute: Callable[[], np.ndarray], shape: tuple[int, ...], dtype: Any = float) -> Any:
     """The data for an xarray variable."""
-    return indexing.MemoryCachedArray(
-        indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Deferred(compute, shape, dtype)))
-    )
+    lazy: Any = indexing.LazilyIndexedArray(_Deferred(compute, shape, dtype))
+    return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))

@@ -27,7 +27,7 @@ from .nuts import Settings
 _SINGLE_BELOW = 1e6
 #: A trajectory's mean length, in the sites' own scales, and its most steps. The slowest directions of a network, along
 #: which W and x trade off, are several times as wide as those scales.
-_LENGTH, _MAX_STEPS = 6.0, 128
+_LENGTH, _MAX_STEPS = 5.0, 128
 #: The shares of the warm-up at which the scales and the frame are renewed. The rest tunes the step size alone.
 _RENEWALS = (0.02, 0.05, 0.1, 0.17, 0.3, 0.5, 0.8)
 #: An error in the energy beyond this, in nats, is a divergence. It is NumPyro's and Stan's threshold.
@@ -80,6 +80,8 @@ def _trajectory(
 
 class _Chain:
     """One chain, which tunes itself, so that agreement between chains means something."""
+
+    point: np.ndarray
 
     def __init__(self, joint: Joint, rough: Resident, start: np.ndarray, rng: np.random.Generator) -> None:
         self.rough, self.rng, self.size = rough, rng, len(start)

@@ -95,7 +95,7 @@ def posterior(
             f"HMC needs rows with normal latents or a numerical scatter, which {model.name} lacks. Use NUTS."
         )
     method = "hmc" if joint else "nuts" if method == "auto" else method
-    given = {"warmup": warmup, "draws": draws, "target_accept": target_accept}
+    given: dict[str, Any] = {"warmup": warmup, "draws": draws, "target_accept": target_accept}
     settings = _DEFAULTS[method]._replace(**{name: value for name, value in given.items() if value is not None})
     if joint:
         tree = _sample_with_latents(joint, chains, settings, seed)

@@ -141,7 +141,7 @@ def build_tree(
         )
         if rows.exact:
             replicas(outline)
-        values = deferred(replicas, (*seeds.shape, len(cells["cell"])), np.int64)
+        values = deferred(replicas, (*seeds.shape, counts.shape[0] * counts.shape[1]), np.int64)
         coords["draw"] = coords["draw"][thinned]
         groups["posterior_predictive"] = xr.Dataset({"counts": ((*_SAMPLE, "cell"), values)}, coords | cells)
     except InputError as error:

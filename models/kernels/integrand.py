@@ -115,7 +115,8 @@ class Integrand(ABC):
 
     def information(self, params: Params, rows: Block, centre: Centre) -> tuple[Array, Array, Array, Params]:
         """Minus each cell's second derivatives in b twice, in b and η, and in η twice; and in the scatter's sites."""
-        return *(centre.expansion.steady_curvature,) * 3, {}  # type: ignore[return-value]
+        curvature = centre.expansion.steady_curvature
+        return curvature, curvature, curvature, {}
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Clusters(NamedTuple):
     mixture_of_stand_in: Callable[[int], Model]
     #: This mixture with another number of components.
     resized: Callable[[int], Model]
-    #: A start from the counts, the sites of the stand-in's mixture, the distinct rows' responsibilities and a generator.
+    #: A start, given the counts, the sites of the stand-in's mixture and the distinct rows' responsibilities.
     start_from: Callable[[Counts, Params, np.ndarray, np.random.Generator], Params]
 
 

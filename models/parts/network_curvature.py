@@ -64,7 +64,7 @@ class NetworkCurvature(ComponentCurvature):
             return {}
         # Besides each category's own step, there are two kinds that barely change the fit, and so go much
         # further: adding a constant to every logit, and moving or stretching all the latents at once.
-        spread = scales["spread"]
+        spread: np.ndarray = scales["spread"]
         both = np.concatenate([gradient["bias"][..., None], gradient.get("loadings", spread)], axis=-1)
         step = (scales["covariance"] @ both[..., None])[..., 0] + scales["shift"] * both.mean(-2, keepdims=True)
         pull = spread.mT @ both

@@ -78,7 +78,7 @@ def replicate_network(seed, n_rows=16, n_categories=5):
     counts = rng.multinomial(
         30, softmax(bias + eta - log_shape + stats.loggamma.rvs(np.exp(log_shape), random_state=rng), 1)
     )
-    tree = dice.posterior(dice.DensityNetwork(2, scatter="scaled"), counts, chains=2, seed=seed)
+    tree = dice.posterior(dice.DensityNetwork(2, scatter="scaled"), counts, chains=2, draws=250, warmup=150, seed=seed)
     drawn = network_statistics({name: np.concatenate(tree.posterior[name].values[:, ::10]) for name in true})
     return ranked(drawn, network_statistics({name: np.array([own]) for name, own in true.items()}), rng), tree.attrs[
         "divergences"

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -83,6 +84,9 @@ def test_mistakes_get_one_line(arguments, message, capsys):
 def test_models_are_spelled_out():
     network = dice.DensityNetwork(2, scatter=True, n_hidden=3, latent_df=4.5)
     assert parse_model("mixture:6:scatter:2,hidden=3,df=4.5") == dice.Mixture(network, 6)
+    assert parse_model("network,scatter=scaled") == dice.DensityNetwork(scatter="scaled")
+    assert parse_model("mixture:3,learn_priors=false") == dice.DirichletMixture(3, learn_priors=False)
+    assert parse_model("mixture:2:entropic,zero_inflated=true") == dice.Mixture(dice.Entropic(zero_inflated=True), 2)
     assert parse_model("Mixture:4") == dice.DirichletMixture(4)
 
 
@@ -108,15 +112,16 @@ def test_the_lectures_commands(capsys):
 def test_progress_shows_on_a_terminal():
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "dicefactory", "fit", "example:toy1"]
-    done = subprocess.run(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-        env=os.environ | {"TERM": "xterm", "JAX_ENABLE_COMPILATION_CACHE": "0"},
-        check=True,
-    )
-    assert b"Fitting Dirichlet" in os.read(reader, 1 << 16)
-    assert b"Fitting" not in done.stdout
+    environment, shown = os.environ | {"TERM": "xterm", "JAX_ENABLE_COMPILATION_CACHE": "0"}, b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        # A terminal that nobody reads fills up, and stops the command. Reading one that has closed is an error.
+        with suppress(OSError):
+            while chunk := os.read(reader, 1 << 16):
+                shown += chunk
+        assert b"Fitting" not in process.stdout.read()
+    assert process.returncode == 0
+    assert b"Fitting Dirichlet" in shown
 
 
 def test_help_does_not_load_jax():

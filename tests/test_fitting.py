@@ -117,7 +117,7 @@ def test_sparse_tables_stay_sparse():
     shape = (200_000, 50_000)  # 80 GB if dense
     cells = (rng.integers(1, 4, 60_000), (rng.integers(0, 6000, 60_000), rng.zipf(1.3, 60_000) % shape[1]))
     counts = dice.Counts(sparse.coo_array(cells, shape))
-    for model in (dice.Dirichlet(), dice.DirichletMixture(2)):
+    for model in (dice.Dirichlet(), dice.DirichletMixture(2, learn_priors=False)):
         fit = dice.fit(model, counts, effort=0.01)
         assert fit.score(counts).sum() == pytest.approx(fit.log_evidence)
 

@@ -72,9 +72,8 @@ def test_twins(size, laplace, annealed):
 @pytest.mark.parametrize("size", [2, 3, 4])
 def test_relabellings_and_surplus_components_against_enumeration(size):
     counts = np.array([[38, 2], [36, 4], [37, 5], [3, 41], [5, 33], [2, 36]])
-    marginal = dice.marginal_likelihood(
-        dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), size), counts), effort=0.25
-    )
+    fit = dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), size), counts)
+    marginal = dice.marginal_likelihood(fit, effort=1.0 if size == 2 else 0.25)
     exact = truth.log_marginal_of_multinomial_mixture(counts, size)
     assert marginal.log_value == pytest.approx(exact, abs=0.02 + 3 * marginal.error)
     assert marginal.error < 0.3

@@ -84,7 +84,7 @@ def test_toy_networks_converge(toy, size):
 
 
 def test_twins_mixture_converges():
-    tree = dice.posterior(dice.DirichletMixture(2), dice.example("twins"))
+    tree = dice.posterior(dice.DirichletMixture(2, learn_priors=False), dice.example("twins"))
     assert not tree.sample_stats["diverging"].any()
     assert max(values.max() for values in az.rhat(tree).data_vars.values()) < 1.01
 

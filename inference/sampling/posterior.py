@@ -29,10 +29,11 @@ from .tree import build_tree, relabelled
 _MAX_PARETO_K = 0.7
 #: Nanoseconds a gradient beyond which NUTS, with the rows' latents integrated out, would take minutes.
 _SLOW_GRADIENT = 1e6
-#: Each method's default settings. A draw of HMC takes far more steps than one of NUTS on whitened coordinates.
-_DEFAULTS = {"nuts": Settings(500, 1000, 0.9), "svi": Settings(500, 1000, 0.9), "hmc": Settings(150, 250, 0.8)}
-#: The largest R-hat that passes. HMC's is the largest of thousands, from chains a quarter as long.
-_R_HAT_LIMITS = {"nuts": 1.01, "hmc": 1.05}
+#: The default run, and the largest R-hat that it may have.
+_USUAL, _R_HAT_LIMIT = Settings(500, 1000, 0.9), 1.01
+#: Beyond this many nanoseconds a gradient, that run of HMC would take minutes. A shorter one is the default there, and
+#: its R-hat is the largest of thousands.
+_SLOW_LEAP, _SHORT, _SHORT_R_HAT_LIMIT = 1e5, Settings(150, 250, 0.8), 1.05
 
 
 def posterior(
@@ -62,9 +63,10 @@ def posterior(
         SVI fits a Gaussian to the heaviest optimum. Its draws are independent, and are dealt into `chains`
         only so that ArviZ accepts them; its check is ``attrs["pareto_k"]``, not R-hat.
     draws, warmup, chains : int
-        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or for HMC to 250 and 150.
+        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or to 250 and 150 for HMC on
+        a table of over about 2,000 cells.
     target_accept : float
-        Raise it towards 1 to remove divergences. It defaults to 0.9, or for HMC to 0.8.
+        Raise it towards 1 to remove divergences. It defaults to 0.9, or to 0.8 in those shorter runs.
     seed : int
 
     Returns
@@ -81,7 +83,7 @@ def posterior(
     >>> tree.posterior["mean"].dims
     ('chain', 'draw', 'category')
     """
-    require_choice("method", method, ("auto", *_DEFAULTS))
+    require_choice("method", method, ("auto", "nuts", "hmc", "svi"))
     for name, value, least in (("draws", draws, 10), ("warmup", warmup, 10), ("chains", chains, 1)):
         require_integer(name, least if value is None else value, least)
     if target_accept is not None and not 0 < target_accept < 1:
@@ -96,9 +98,12 @@ def posterior(
         )
     method = "hmc" if joint else "nuts" if method == "auto" else method
     given: dict[str, Any] = {"warmup": warmup, "draws": draws, "target_accept": target_accept}
-    settings = _DEFAULTS[method]._replace(**{name: value for name, value in given.items() if value is not None})
+    short = joint is not None and joint.work > _SLOW_LEAP
+    settings = (_SHORT if short else _USUAL)._replace(
+        **{name: value for name, value in given.items() if value is not None}
+    )
     if joint:
-        tree = _sample_with_latents(joint, chains, settings, seed)
+        tree = _sample_with_latents(joint, chains, settings, _SHORT_R_HAT_LIMIT if short else _R_HAT_LIMIT, seed)
     else:
         tree = sample_peaks(find_peaks(density, fit_model(model, table, "map", seed)), method, chains, settings, seed)
     if not tree.attrs["converged"]:
@@ -106,12 +111,12 @@ def posterior(
     return tree
 
 
-def _sample_with_latents(joint: Joint, chains: int, settings: Settings, seed: int) -> xr.DataTree:
+def _sample_with_latents(joint: Joint, chains: int, settings: Settings, r_hat_limit: float, seed: int) -> xr.DataTree:
     target, rng = joint.density.target, np.random.default_rng(seed)
     with in_background(lambda: import_module("arviz_stats.base")):  # slow to import
         flats, statistics, information = hmc.sample(joint, chains, settings, rng)
     tree = build_tree(target, relabelled(target, flats), statistics, lambda: information, rng)
-    return _stamped(tree, target, "hmc", seed, *_check_chains(tree, _R_HAT_LIMITS["hmc"]))
+    return _stamped(tree, target, "hmc", seed, *_check_chains(tree, r_hat_limit))
 
 
 def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: Settings, seed: int) -> xr.DataTree:
@@ -131,11 +136,7 @@ def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: Settings
 
     information = partial(density.information, peaks[0].gaussian.mean)
     tree = build_tree(density.target, relabelled(density.target, flats), statistics, information, rng)
-    checked = (
-        _check_approximation(tree, settled)
-        if "log_weight" in statistics
-        else _check_chains(tree, _R_HAT_LIMITS["nuts"])
-    )
+    checked = _check_approximation(tree, settled) if "log_weight" in statistics else _check_chains(tree, _R_HAT_LIMIT)
     return _stamped(tree, density.target, method, seed, *checked)
 
 

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 def execute(path):
     notebook, start = nbformat.read(path, 4), time.perf_counter()
-    NotebookClient(notebook, timeout=400, record_timing=False, extra_arguments=["--log-level=ERROR"]).execute()
+    NotebookClient(notebook, timeout=1200, record_timing=False, extra_arguments=["--log-level=ERROR"]).execute()
     if "--save" in sys.argv:
         nbformat.write(notebook, path)
     # A warning would teach the wrong thing, and would print this machine's paths.

@@ -110,6 +110,18 @@ def test_a_mixture_adds_its_components():
     assert_allclose(mixture.latents(COUNTS), np.exp(parts - logsumexp(parts, 0)).T, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # two short chains
+def test_a_mixture_is_fitted_sampled_and_weighed():
+    model = dice.Mixture(dice.ScaledDirichlet(), 2)
+    params = {"weight": [0.7, 0.3], "bias": [2 * B, -2 * B], "log_shape": np.full((2, 3), 2.0)}
+    counts = dice.from_params(model, params).simulate([60] * 40)
+    fit, tree = dice.fit(model, counts), dice.posterior(model, counts, chains=2, draws=150, warmup=150)
+    assert_allclose(fit.params["mean"], dice.from_params(model, params).params["mean"], atol=0.07)
+    assert (abs(tree.posterior["mean"].mean(("chain", "draw")) - fit.params["mean"]) < fit.errors["mean"]).all()
+    annealed, laplace = (dice.marginal_likelihood(fit, method, effort=0.05) for method in ("annealing", "laplace"))
+    assert annealed.log_value == pytest.approx(laplace.log_value, abs=3)  # what a comparison allows Laplace
+
+
 @each_case
 def test_parameters_are_recovered_within_their_error_bars(model, params, naive, tmp_path):
     # Two more categories, because three cannot tell a latent from their own dispersions.

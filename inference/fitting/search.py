@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ...models import Params
 from ...models.kernels.tables import PART_ROWS, distinct_rows
 from ...models.parts.clusters import Clusters
 from ..core.density import Density
+from ..core.target import Target
 from ..runtime import farmed_out
 from .climb import Optimum, climb, optimise
 from .clusters import AGREEMENT, BUDGET, ClusterSearch
@@ -46,11 +47,7 @@ def find_optima(density: Density, seed: int, effort: float = 1.0, smaller: Param
         values = np.array(search.values)
         n_runs, n_agreeing = len(values), int(np.sum(values >= values.max() - AGREEMENT))
     else:
-        own = model.starts(counts, rng) or (
-            density.layout.unflatten(rng.uniform(-2, 2, size)) for size in repeat(density.layout.size)
-        )
-        clustered = () if clusters is None else _clustered_starts(density, clusters, rng, effort)
-        starts = map(density.layout.flatten, chain(clustered, own))
+        starts = starting_points(density, rng, effort)
         if is_large(target):
             ends = farmed_out(lambda start: ascend(density, start, rng, effort), [next(starts)])
         else:
@@ -124,14 +121,15 @@ def _cluster_search(density: Density, clusters: Clusters, objective: str, rng: n
     return ClusterSearch(density if same else Density.of(model, counts, objective), clusters, rng)
 
 
-def _clustered_starts(
-    density: Density, clusters: Clusters, rng: np.random.Generator, effort: float
-) -> Iterator[Params]:
-    """Starts from the clusters that the stand-in finds."""
-    model, counts = density.target.model, density.target.counts
-    rough = Density.of(clusters.mixture_of_stand_in(model.n_components), counts).target
-    for sites in _cluster_search(density, clusters, "map", rng).run(effort / 4, None)[:2]:
-        yield clusters.start_from(counts, sites, rough.responsibilities(sites), rng)
+def starting_points(density: Density, rng: np.random.Generator, effort: float = 1.0) -> Iterator[np.ndarray]:
+    """The model's own, or else random ones. For a mixture, those from the clusters of its stand-in come first."""
+    model, counts, layout = density.target.model, density.target.counts, density.layout
+    if model.n_components > 1 and (clusters := model.clusters) is not None:
+        rough = Target(clusters.mixture_of_stand_in(model.n_components), counts)
+        for sites in _cluster_search(density, clusters, "map", rng).run(effort / 4, None)[:2]:
+            yield layout.flatten(clusters.start_from(counts, sites, rough.responsibilities(sites), rng))
+    own = model.starts(counts, rng)
+    yield from (rng.uniform(-2, 2, layout.size) for _ in count()) if own is None else map(layout.flatten, own)
 
 
 def distinct(density: Density, ends: list[Optimum]) -> list[Optimum]:

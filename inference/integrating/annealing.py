@@ -15,10 +15,10 @@ from ..runtime import farmed_out, report
 
 #: The standard deviation of the log weights that one step of the pilot adds.
 _PILOT_STRIDE = 0.7
-_MAX_PILOT_STEPS = 200
+#: Bounds on the work where a target is hopeless: stages, leapfrog steps in one move, and chains.
+_MAX_PILOT_STEPS, _MAX_LEAPS, _MAX_CHAINS = 200, 12, 8192
+#: The last stages leave these shares of the final gap in β, since the target's tails open only as it closes.
 _LAST_GAPS = (1 / 4, 1 / 16, 0)
-_MAX_LEAPS = 12
-_MAX_CHAINS = 8192
 
 
 class State(NamedTuple):
@@ -124,8 +124,10 @@ def pilot(path: Path, rng: np.random.Generator, budget: float) -> list[Stage]:
         spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 0.7 * spread * path.whitened, 1e-9)
         least = (1 - stage.beta) / (max_steps - len(stages)) if len(stages) > max_steps / 2 else 0
         beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
-        shares = softmax((beta - stage.beta) * state.log_ratio)
-        chosen = np.searchsorted(np.cumsum(shares)[:-1], (rng.random() + np.arange(len(shares))) / len(shares))
+        probabilities = softmax((beta - stage.beta) * state.log_ratio)
+        chosen = np.searchsorted(
+            np.cumsum(probabilities)[:-1], (rng.random() + np.arange(len(probabilities))) / len(probabilities)
+        )
         state, stage = State(*(part[chosen] for part in state)), stage._replace(beta=beta)
         for _ in range(2 if path.whitened else 3):
             if not path.whitened:

@@ -20,6 +20,7 @@ from ...models.kernels.compiling import compiled, in_single
 from ..core.batches import Joint
 from ..core.target import Resident
 from ..core.tracing import Layout, log_joint
+from ..fitting.search import starting_points
 from ..runtime import in_parallel, report
 from .nuts import Settings
 
@@ -175,7 +176,7 @@ def sample(joint: Joint, chains: int, settings: Settings, rng: np.random.Generat
     target = joint.density.target
     single = target.counts.totals.max() < _SINGLE_BELOW
     rough = Resident(in_single(joint.table.arrays)) if single else joint.table
-    starts = map(target.layout.flatten, islice(cycle(target.model.starts(target.counts, rng) or ()), chains))
+    starts = islice(cycle(starting_points(joint.density, rng)), chains)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> Draws:
         chain, points, statistics = _Chain(joint, rough, *job), [], []

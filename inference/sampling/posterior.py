@@ -58,8 +58,8 @@ def posterior(
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
     method : {"auto", "nuts", "hmc", "svi"}
         NUTS integrates the rows' latents out, and starts from the optima. HMC samples those latents too, and needs no
-        optimum. It serves single networks, and blobs with no closed form; "auto" takes it for those, unless the
-        priors are fixed and the table is small.
+        optimum. It serves single networks, and all models whose scatter has no closed form; "auto" takes it for those,
+        unless the priors are fixed and the table is small.
         SVI fits a Gaussian to the heaviest optimum. Its draws are independent, and are dealt into `chains`
         only so that ArviZ accepts them; its check is ``attrs["pareto_k"]``, not R-hat.
     draws, warmup, chains : int

@@ -14,7 +14,7 @@ from jax import Array
 
 from .batched import inverse_cholesky
 from .rules import Rule
-from .special import bounded_exp, exponent_range, log_rising, rising_slopes, rough_rising
+from .special import bounded_exp, exponent_range, log_rising, rising_derivatives, rough_rising
 
 type Params = dict[str, Any]
 
@@ -164,7 +164,7 @@ class DirichletIntegrand(Integrand):
     ) -> tuple[Array, Expansion]:
         def term(count: Array, log_u: Array) -> tuple[Array, Array, Array]:
             value, *derivatives = rough_rising(u := bounded_exp(log_u), along(count, log_u))
-            first, second = rising_slopes(u, along(count, log_u)) if exact else derivatives
+            first, second = rising_derivatives(u, along(count, log_u)) if exact else derivatives
             return value, first, second
 
         log_u, log_total = self._log_concentrations(params, eta)

@@ -94,13 +94,13 @@ log_rising.defjvps(
 )
 
 
-def rising_slopes(u: Array, count: Array) -> tuple[Array, Array]:
+def rising_derivatives(u: Array, count: Array) -> tuple[Array, Array]:
     """The first two derivatives of `log_rising` with respect to log u."""
     return jax.jvp(lambda at: at * digamma_gap(at, count), (u,), (u,))
 
 
 def rough_rising(u: Array, count: Array) -> tuple[Array, Array, Array]:
-    """`log_rising` and `rising_slopes` under Ψ(x + 1) ≈ log(x + ½). The slopes are within 0.03 of the truth."""
+    """`log_rising` and `rising_derivatives` under Ψ(x + 1) ≈ log(x + ½). The derivatives are within 0.03 of the truth."""
     over_low, high, over_sum = 1 / (u + 0.5), u + count + 0.5, 1 / (u + count)
     gap, unseen, seen = _log1p(count * over_low), u * over_sum, count * over_sum
     value = (u + 0.5) * gap + count * (jnp.log(high) - 1) + jnp.log(unseen)

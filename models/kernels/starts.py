@@ -16,11 +16,13 @@ def _principal(rows: DistinctRows, weights: np.ndarray, log_u: np.ndarray, size:
     sample = np.flatnonzero(weights >= 1e-3 * weights.max())[: max(2**18 // len(log_u), 8 * size, 256)]
     logs = np.log(rows.matrix[sample].toarray() + np.exp(log_u) + 0.1)
     logs -= logs.mean(1, keepdims=True)
-    shares = (weights[sample, None] + 1e-300) / (weights[sample] + 1e-300).sum()
-    left, values, vectors = np.linalg.svd(np.sqrt(shares) * (logs - np.sum(shares * logs, 0)), full_matrices=False)
+    probabilities = (weights[sample, None] + 1e-300) / (weights[sample] + 1e-300).sum()
+    left, values, vectors = np.linalg.svd(
+        np.sqrt(probabilities) * (logs - np.sum(probabilities * logs, 0)), full_matrices=False
+    )
     scores, loadings = (
         np.pad(part[:, :size], [(0, 0), (0, max(size - len(values), 0))])
-        for part in (left / np.sqrt(shares), vectors.T * values)
+        for part in (left / np.sqrt(probabilities), vectors.T * values)
     )
     return scores, loadings
 

@@ -13,7 +13,14 @@ from scipy import sparse
 from ...data import Counts
 from ..base import Design, Params
 from ..kernels.compiling import compiled
-from ..kernels.special import bounded_exp, digamma_gap, exponent_range, log_rising, rising_slopes, rough_trigamma_gap
+from ..kernels.special import (
+    bounded_exp,
+    digamma_gap,
+    exponent_range,
+    log_rising,
+    rising_derivatives,
+    rough_trigamma_gap,
+)
 from ..kernels.tables import DistinctRows, PairTable, distinct_rows
 from .components import ComponentCurvature, Derivatives, FactoryRows
 
@@ -172,4 +179,4 @@ def _pair_terms(params: Params, table: PairTable) -> tuple[Array, ...]:
     """The mean m, and each pair's term with its two derivatives in log u."""
     u = _with_total(params)
     at_pairs = table.pair_category @ u
-    return u[:-1] / u[-1], log_rising(at_pairs, table.pair_count), *rising_slopes(at_pairs, table.pair_count)
+    return u[:-1] / u[-1], log_rising(at_pairs, table.pair_count), *rising_derivatives(at_pairs, table.pair_count)

@@ -13,9 +13,10 @@ from jax import Array
 from scipy.special import softmax
 
 from ...data import Counts
-from ..base import Curvature, Design, Model, Params
+from ..base import Curvature, Design, Model, Params, Table
 from ..kernels.compiling import whole_lanes
 from .components import ComponentCurvature, FactoryRows
+from .integrated import IntegratedRows
 from .priors import LOGITS
 
 
@@ -59,6 +60,17 @@ class MixedRows(FactoryRows):
         # In closed form, idle components up to a multiple of eight cost nothing, since they fill the vector lanes.
         size = len(design.components)
         return design._replace(components=np.arange(whole_lanes(size)) < size) if self.exact and size > 1 else design
+
+    def with_latents(self, counts: Counts, design: Design, near: Params | None) -> Table | None:
+        # Latents that components share hold a row to its class, which is worth it only where the integral is slowest.
+        if not (isinstance(self.component, IntegratedRows) and self.component.scatter.integrand.has_t):
+            return None
+        each = [None] if near is None else [part_of(near, c) for c in range(len(design.components))]
+        tables: list[Any] = [self.component.with_latents(counts, design, own) for own in each]
+        if tables[0] is None:
+            return None
+        guides = jax.tree.map(lambda *parts: np.stack(parts), *(table.rows.guide for table in tables))
+        return Table(tables[0].design, tables[0].rows._replace(guide=guides))
 
     def _log_joint(self, params: Params, table: Any) -> Array:
         """log p_c + log P(F | component c), without the multinomial coefficient: (row, component)."""

@@ -180,9 +180,14 @@ class IntegratedRows(FactoryRows):
             table,
         )
 
-    def log_sequence_probs(self, stack: Params, table: NetworkTable) -> Array:
+    def log_sequence_probs(self, stack: Params, table: NetworkTable | LatentTable) -> Array:
         # One component at a time stays in the cache, and stops its own search for the modes.
-        return jax.lax.map(lambda params: self.log_sequence_prob(params, table), stack).T
+        if not isinstance(table, LatentTable):
+            return jax.lax.map(lambda params: self.log_sequence_prob(params, table), stack).T
+        # The components share a row's latents, and each has its own guide.
+        shared = {"latents": stack["latents"]}
+        each = {name: value for name, value in stack.items() if name not in shared}, table.guide
+        return jax.lax.map(lambda one: self.log_sequence_prob(one[0] | shared, table._replace(guide=one[1])), each).T
 
     def _posterior_mean(self, params: Params, table: NetworkTable, field: str) -> Array:
         def mean(rows: Block) -> Array:

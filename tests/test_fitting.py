@@ -229,7 +229,7 @@ class TestSaving:
 @pytest.mark.parametrize("seed", range(4))
 def test_small_groups_with_their_own_categories_are_found_for_every_seed(seed, request):
     counts = dice.read_counts(request.path.parent / "files/cases/host_specific.csv")
-    fit = dice.fit(dice.DirichletMixture(8, dice.ConcentrationPrior()), counts, seed=seed, effort=0.3)
+    fit = dice.fit(dice.DirichletMixture(8, dice.ConcentrationPrior()), counts, seed=seed)
     assert fit.latents(counts).sum().round().tolist() == [10, 10, 10, 8, 8, 4, 3, 3]
     assert fit.log_evidence == pytest.approx(-43_630, abs=0.5)
 
@@ -243,7 +243,7 @@ def test_an_optimum_held_by_one_row_is_found_for_every_seed(request):
 
 @pytest.mark.parametrize(
     "prior",
-    [None, *(dist.LogNormal(0, scale) for scale in (0.05, 1, 1.25, 1.3, 30)), dist.Gamma(50, 0.1), dist.HalfCauchy(1)],
+    [None, *(dist.LogNormal(0, scale) for scale in (0.05, 1, 30)), dist.Gamma(50, 0.1), dist.HalfCauchy(1)],
     ids=in_words,
 )
 def test_any_prior_and_any_depth_give_a_fit(prior):

@@ -117,7 +117,7 @@ def test_a_copy_of_a_posterior_holds_its_deferred_values():
     assert pickle.loads(pickle.dumps(tree)).identical(tree)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # a diagonal Gaussian is a poor one
+@pytest.mark.filterwarnings("ignore::UserWarning")  # two short chains
 def test_no_full_hessian_is_needed(monkeypatch):
     loadings = 0.8 * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
     model = dice.DensityNetwork(2, learn_priors=False)

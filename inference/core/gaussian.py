@@ -1,13 +1,15 @@
 """The Gaussian that matches a density's curvature at an optimum."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import lobpcg
 
 from ...data.limits import MAX_HESSIAN
 from ...models import Params
@@ -20,6 +22,8 @@ from .density import Density
 _DIFFERENCING_BUDGET = 2e9
 #: Central differences then err by about 1e-10, both from rounding and from the third derivative.
 _STEP = 1e-5
+#: The flattest directions that are measured where the full Hessian is not: enough for every common shift of a network.
+_N_SOFT = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,7 @@ class Gaussian:
     """
 
     mean: np.ndarray
-    root: Any  # (parameter, direction): an array, or a `Diagonal`
+    root: Any  # (parameter, direction): an array, or a `Factored` matrix
     whitener: Any  # (direction, parameter): the inverse of `root` within the slice
     log_volume: float  # log ∫ exp(−|z|²/2), measured in parameters
     reference: Params
@@ -48,19 +52,22 @@ class Gaussian:
         return -0.5 * np.sum(((points - self.mean) @ self.whitener.T) ** 2, -1) - self.log_volume
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Diagonal:
-    """The matrix diag(left) Q diag(right), which takes no more memory than its factors.
+class Factored:
+    """The matrix diag(left) Q (I + U diag(stretch) Uᵀ) diag(right), which takes no more memory than its factors.
 
     Q is a product of Householder reflections, I − vectors coupling vectorsᵀ, without its first columns. Those span the
-    orbit of a continuous symmetry, and there may be none. It multiplies NumPy and JAX arrays on their right.
+    orbit of a continuous symmetry, and there may be none. U is `axes`. It multiplies NumPy and JAX arrays on their right.
     """
 
     left: Any
     vectors: Any
     coupling: Any
+    axes: Any
+    stretch: Any
     right: Any
-    transposed: bool = False
+    transposed: bool = field(default=False, metadata={"static": True})
 
     __array_ufunc__ = None  # so that NumPy leaves `array @ self` to this class
 
@@ -70,26 +77,27 @@ class Diagonal:
 
     @property
     def size(self) -> int:
-        return self.left.size + 2 * self.vectors.size
+        return self.left.size + 2 * (self.vectors.size + self.axes.size)
 
     @property
-    def T(self) -> "Diagonal":
-        return Diagonal(self.left, self.vectors, self.coupling, self.right, not self.transposed)
+    def T(self) -> "Factored":
+        return replace(self, transposed=not self.transposed)
 
-    def __mul__(self, factor: np.ndarray) -> "Diagonal":
+    def __mul__(self, factor: np.ndarray) -> "Factored":
         """Scale the short axis."""
-        return Diagonal(self.left, self.vectors, self.coupling, self.right * np.ravel(factor), self.transposed)
+        return replace(self, right=self.right * np.ravel(factor))
 
     def __rmatmul__(self, rows: Any) -> Any:
         xp, n_dropped = rows.__array_namespace__(), self.vectors.shape[1]
+
+        def stretched(short: Any) -> Any:
+            return short + (short @ self.axes * self.stretch) @ self.axes.T
+
         if self.transposed:
-            rows = xp.concat([xp.zeros((*rows.shape[:-1], n_dropped)), rows * self.right], axis=-1)
+            rows = xp.concat([xp.zeros((*rows.shape[:-1], n_dropped)), stretched(rows * self.right)], axis=-1)
             return (rows - rows @ self.vectors @ self.coupling.T @ self.vectors.T) * self.left
         rows = rows * self.left
-        return (rows - rows @ self.vectors @ self.coupling @ self.vectors.T)[..., n_dropped:] * self.right
-
-
-jax.tree_util.register_dataclass(Diagonal, ["left", "vectors", "coupling", "right"], ["transposed"])
+        return stretched((rows - rows @ self.vectors @ self.coupling @ self.vectors.T)[..., n_dropped:]) * self.right
 
 
 def log_normal(z: np.ndarray) -> np.ndarray:
@@ -100,13 +108,13 @@ def log_normal(z: np.ndarray) -> np.ndarray:
 def gaussian_at(density: Density, point: np.ndarray, curved_like: np.ndarray | None = None) -> Gaussian:
     """It has the curvature at `point`, or the mean curvature of the points `curved_like`.
 
-    Where there are too many parameters for the full Hessian, it has only the diagonal.
+    Where there are too many parameters for the full Hessian, it has the diagonal and the flattest directions.
     """
     if not len(point):
         return Gaussian(point, np.eye(0), np.eye(0), 0.0, {}, True)
     points = point[None] if curved_like is None else curved_like
     if len(point) > MAX_HESSIAN:
-        return _diagonal_gaussian(density, point, np.mean([density.precision(each) for each in points], 0))
+        return _low_rank_gaussian(density, point, np.mean([density.precision(each) for each in points], 0))
     precision = reduce(np.add, (hessian(density, each) for each in points)) / -len(points)
     orbit = density.orbit(point)
     basis = linalg.qr(orbit)[0][:, orbit.shape[1] :] if orbit.size else None
@@ -127,22 +135,37 @@ def gaussian_at(density: Density, point: np.ndarray, curved_like: np.ndarray | N
     return Gaussian(point, root, whitener, float(log_volume), density.reference(point), definite)
 
 
-def _diagonal_gaussian(density: Density, point: np.ndarray, precision: np.ndarray) -> Gaussian:
-    """Independent normals, conditioned on the slice across the orbit."""
+def _low_rank_gaussian(density: Density, point: np.ndarray, precision: np.ndarray) -> Gaussian:
+    """Independent normals on the slice across the orbit, widened along the directions where they are most too narrow.
+
+    Annealing from a start that is far too narrow misses most of the mass, and its chains cannot tell.
+    """
     sd, orbit = precision**-0.5, density.orbit(point)
     vectors, coupling, log_volume = orbit, np.eye(0), np.log(sd).sum()
     if orbit.size:
         packed, coupling, _ = linalg.lapack.dgeqrt(orbit.shape[1], sd[:, None] * linalg.orth(orbit))
         vectors = np.tril(packed, -1) + np.eye(*packed.shape)
         log_volume -= np.log(np.abs(np.diag(packed))).sum()
-    ones = np.ones(len(point) - orbit.shape[1])
-    root, whitener = (
-        Diagonal(sd, vectors, np.triu(coupling), ones),
-        Diagonal(1 / sd, vectors, np.triu(coupling), ones).T,
-    )
-    return Gaussian(
-        point, root, whitener, log_volume + len(ones) / 2 * np.log(2 * np.pi), density.reference(point), False
-    )
+    size = len(point) - orbit.shape[1]
+    root = Factored(sd, vectors, np.triu(coupling), np.zeros((size, 0)), np.zeros(0), np.ones(size))
+    whitener, gradient, newton_step = replace(root, left=1 / sd).T, density(point)[1], density.preconditioner(point)
+
+    def curvature(columns: np.ndarray) -> np.ndarray:
+        moved = in_parallel(density, point + _STEP * (columns.T @ root.T))
+        return ((gradient - np.array([own for _, own in moved])) / _STEP @ root).T
+
+    def rough_inverse(columns: np.ndarray) -> np.ndarray:
+        return (np.array(list(map(newton_step, columns.T @ whitener))) @ whitener.T).T
+
+    start = rough_inverse(np.random.default_rng(0).normal(size=(size, min(_N_SOFT, (size + 1) // 2))))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a few steps are enough, so it never converges
+        values, axes = lobpcg(curvature, start, M=rough_inverse, largest=False, maxiter=8)
+    # No direction of a proper posterior is likely to be wider than ten units.
+    widths = np.maximum(np.abs(values), 1e-2 / precision.max()) ** -0.5
+    root, whitener = replace(root, axes=axes, stretch=widths - 1), replace(whitener, axes=axes, stretch=1 / widths - 1)
+    log_volume += np.log(widths).sum() + size / 2 * np.log(2 * np.pi)
+    return Gaussian(point, root, whitener, log_volume, density.reference(point), False)
 
 
 def hessian(density: Density, point: np.ndarray) -> np.ndarray:

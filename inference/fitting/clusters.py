@@ -145,8 +145,11 @@ class ClusterSearch:
         rows, distances, centres = self._directions, np.ones(len(weights)), []
         for _ in range(size):
             odds = weights * distances**2 + 1e-300
-            centres.append(rows[[rng.choice(len(odds), p=odds / odds.sum())]].toarray()[0])
-            distances = np.minimum(distances, 1 - rows @ centres[-1])
+            # Of a few draws, the one that leaves the least distance is kept.
+            drawn = rows[rng.choice(len(odds), 4, p=odds / odds.sum())].toarray()
+            left = np.minimum(distances[:, None], 1 - rows @ drawn.T)
+            centres.append(drawn[best := (weights @ left).argmin()])
+            distances = left[:, best]
         similarity = rows @ np.transpose(centres)
         for _ in range(4):
             sums = rows.T @ (weights[:, None] * np.eye(size)[similarity.argmax(1)])

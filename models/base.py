@@ -164,6 +164,10 @@ class Symmetry:
         """The one among them that the prior favours."""
         return sites
 
+    def resample(self, sites: Params, prior_sd: Params, rng: np.random.Generator) -> Params:
+        """Random moves among them that keep the posterior invariant. The sites include the rows' latents."""
+        return sites
+
     def reference(self, sites: Params) -> Params:
         """A point at or near `sites` that no symmetry leaves in place, for others to be aligned to."""
         return sites

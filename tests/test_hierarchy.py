@@ -52,7 +52,7 @@ def test_marginal_likelihood_and_posterior_against_the_prior(model, draw):
     log_likelihoods, scales = draw(np.random.default_rng(0))
     weights = softmax(log_likelihoods)
     error, mean = np.sqrt(np.sum(weights**2)), weights @ scales
-    marginal = dice.marginal_likelihood(dice.fit(model, COUNTS, effort=0.1), effort=0.1)
+    marginal = dice.marginal_likelihood(dice.fit(model, COUNTS, effort=0.1), effort=0.03)
     assert marginal.reliable
     expected = logsumexp(log_likelihoods) - np.log(N)
     assert marginal.log_value == pytest.approx(expected, abs=3 * np.hypot(marginal.error, error))

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import truth
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.special import softmax
 
 import dicefactory as dice
 from dicefactory.inference.core import gaussian
 from dicefactory.inference.core.density import Density
 from dicefactory.models.kernels.batched import inverse_cholesky
+from dicefactory.models.kernels.rotations import resample_basis
 from dicefactory.models.kernels.sparse import SparseMatrix
 from dicefactory.models.kernels.special import digamma_gap, log_rising
 
@@ -123,3 +124,18 @@ def test_stated_integration_error_is_honest():
         scores = fit.score(counts)
         misses.append((scores.sum() - truth.log_prob(params, counts).sum()) / scores.attrs["error"])
     assert np.sum(np.abs(misses) < 3) >= 11
+
+
+def test_changes_of_basis_keep_the_prior_and_the_predictor():
+    """Draws from the prior must still be draws from the prior after any number of moves."""
+    rng, prior_sd, ends = np.random.default_rng(0), np.outer([1, 2, 0.5, 1], [1, 0.6, 0.1]), []
+    for _ in range(1500):
+        start = loadings, x = rng.normal(0, prior_sd), rng.normal(size=(3, 6))
+        for _ in range(3):
+            loadings, x = resample_basis(loadings, x, prior_sd, rng)
+        assert_allclose(loadings @ x, start[0] @ start[1], atol=1e-9)
+        ends.append([*np.sum((loadings / prior_sd) ** 2, 0), *np.sum(x**2, 1), np.abs(x - start[1]).mean()])
+    *squares, distance = np.transpose(ends)
+    assert distance.mean() > 0.2
+    for own, freedom in zip(squares, [4] * 3 + [6] * 3, strict=True):
+        assert stats.kstest(own, stats.chi2(freedom).cdf).pvalue > 0.001

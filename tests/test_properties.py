@@ -8,7 +8,7 @@ import numpyro
 import pytest
 import truth
 from numpy.testing import assert_allclose
-from numpyro.infer.util import log_density
+from numpyro.infer.util import log_density, potential_energy
 
 import dicefactory as dice
 from dicefactory.inference.core.density import Density
@@ -68,10 +68,11 @@ def test_predictions_are_ratios_of_evidences(model, params):
 
 @pytest.mark.usefixtures("float64")
 def test_program_is_the_density_that_inference_uses(model, params):
-    sites = dice.from_params(model, params).sites
-    log_joint, trace = log_density(model, (COUNTS,), {}, sites)
     density = Density.of(model, dice.Counts(COUNTS))
-    assert log_joint == pytest.approx(density(density.layout.flatten(sites))[0], abs=1e-9)
+    point = density.layout.flatten(sites := dice.from_params(model, params).sites)
+    potential = potential_energy(model, (COUNTS,), {}, density.layout.unflatten(point))
+    assert -potential == pytest.approx(density(point)[0], abs=1e-9)
+    trace = log_density(model.with_priors(fixed=True), (COUNTS,), {}, sites)[1]
     assert_allclose(
         trace["counts"]["fn"].log_factor, naive(model, params, COUNTS), atol=1e-9 if model.rows.exact else 0.02
     )
@@ -83,7 +84,7 @@ def test_gradient_and_hessian_equal_finite_differences(model, params):
     point = density.layout.flatten(dice.from_params(model, params).sites)
     differences = [(density(point + step)[0] - density(point - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(point))]
     assert_allclose(density(point)[1], differences, atol=1e-6)
-    automatic = jax.jit(jax.hessian(lambda at: log_density(model, (COUNTS,), {}, density.layout.unflatten(at))[0]))
+    automatic = jax.jit(jax.hessian(lambda at: -potential_energy(model, (COUNTS,), {}, density.layout.unflatten(at))))
     assert_allclose(hessian(density, point), automatic(point), atol=1e-5)
 
 

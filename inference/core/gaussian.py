@@ -58,7 +58,7 @@ class Factored:
     """The matrix diag(left) Q (I + U diag(stretch) Uᵀ) diag(right), which takes no more memory than its factors.
 
     Q is a product of Householder reflections, I − vectors coupling vectorsᵀ, without its first columns. Those span the
-    orbit of a continuous symmetry, and there may be none. U is `axes`. It multiplies NumPy and JAX arrays on their right.
+    orbit of a continuous symmetry, and there may be none. U is `axes`. NumPy and JAX arrays can multiply it.
     """
 
     left: Any

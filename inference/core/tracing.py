@@ -108,10 +108,17 @@ def _unwrapped(prior: dist.Distribution) -> tuple[dist.Distribution, Any]:
 
 
 def run(
-    function: Callable[[Any], Any], argument: Any, coordinates: Params, frames: dict[str, Frame] | None = None
+    function: Callable[[Any], Any],
+    argument: Any,
+    coordinates: Params,
+    frames: dict[str, Frame] | None = None,
+    nudges: Params | None = None,
 ) -> Run:
-    """Run a program, or its prior, at unconstrained `coordinates`. Those are the sites, unless there are `frames`."""
-    sites, jacobians = {}, []
+    """Run a program, or its prior, at unconstrained `coordinates`. Those are the sites, unless there are `frames`.
+
+    `nudges` move sites for everything but their own priors, so the gradient in them is what the data say of each.
+    """
+    sites, values, jacobians = {}, {}, []
 
     def constrained(site: dict[str, Any]) -> Array | None:
         if not is_latent(site):
@@ -124,30 +131,41 @@ def run(
             mean, log_sd = frames[name].conditional(element.loc, element.scale, jnp)
             log_jacobian = log_sd - frames[name].log_sd
             value = mean + (value - frames[name].mean) * jnp.exp(log_jacobian)
-        sites[name], result = value, transform(value)
+        result = transform(value)
+        sites[name], values[name] = value, result
         jacobians.append(jnp.sum(jnp.where(mask, log_jacobian + transform.log_abs_det_jacobian(value, result), 0)))
-        return result
+        return result if nudges is None else transform(value + nudges[name])
 
     trace, result = trace_program(handlers.substitute(function, substitute_fn=constrained), argument)
     terms: tuple[list[Array], list[Array]] = jacobians, []
-    for site in trace.values():
+    for name, site in trace.items():
         if site["type"] == "sample":
-            terms[site["is_observed"]].append(jnp.sum(site_log_prob(site)))
+            term = site_log_prob(site | {"value": values.get(name, site["value"])})
+            terms[site["is_observed"]].append(jnp.sum(term))
     log_prior, log_likelihood = (jnp.asarray(sum(own, 0.0)) for own in terms)
     return Run(log_prior, log_likelihood, sites, result, trace)
 
 
-def run_at(function: Callable[[Any], Any], argument: Any, layout: Layout, point: Array, frame: Frame | None) -> Run:
+def run_at(
+    function: Callable[[Any], Any],
+    argument: Any,
+    layout: Layout,
+    point: Array,
+    frame: Frame | None,
+    nudge: Array | None = None,
+) -> Run:
     """`run` at a flat point."""
     frames = None
     if frame is not None:
         fields = [layout.unflatten(field) for field in frame]
         frames = {name: Frame(*(own[name] for own in fields)) for name in layout.normal}
-    return run(function, argument, layout.unflatten(point), frames)
+    return run(function, argument, layout.unflatten(point), frames, None if nudge is None else layout.unflatten(nudge))
 
 
-def log_joint(program: Program, table: Table, layout: Layout, point: Array, frame: Frame | None) -> Array:
-    ran = run_at(program, table, layout, point, frame)
+def log_joint(
+    program: Program, table: Table, layout: Layout, point: Array, frame: Frame | None, nudge: Array | None = None
+) -> Array:
+    ran = run_at(program, table, layout, point, frame, nudge)
     return ran.log_prior + ran.log_likelihood
 
 

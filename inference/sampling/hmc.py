@@ -58,24 +58,28 @@ def _trajectory(
     tables: tuple[Table, Table],
     frame: Any,
 ) -> Any:
-    """The end's point, momentum and log density, and the means of the point and of the squared gradient along the way.
+    """The end's point, momentum and log density, and means along the way: of the point, and of the squares of the
+    gradient and of the data's part in it.
 
     The momentum has further coordinates, each of which moves all of a site's categories together. The likelihood
     hardly notices such a shift, so it can be thirty times as wide as the sites are one by one.
     """
     layout, shifted = layouts
-    gradient_of = jax.grad(partial(log_joint, program, tables[1], layout, frame=frame))
+    gradient_of = jax.grad(partial(log_joint, program, tables[1], layout), (0, 2))
     velocity_of = jax.linear_transpose(partial(_extended, shifted), point)
 
     def leap(_: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
         z, momentum, sums = state
         middle = z + velocity_of(steps / 2 * momentum)[0]
-        gradient = _extended(shifted, gradient_of(middle))
+        gradient, from_data = gradient_of(middle, frame, jnp.zeros_like(middle))
+        gradient = _extended(shifted, gradient)
         momentum += steps * gradient
-        sums = jax.tree.map(jnp.add, sums, (middle, gradient**2))
+        sums = jax.tree.map(jnp.add, sums, (middle, gradient**2, from_data[: shifted.size] ** 2))
         return middle + velocity_of(steps / 2 * momentum)[0], momentum, sums
 
-    z, momentum, sums = jax.lax.fori_loop(0, n_steps, leap, (point, momentum, (0 * point, 0 * momentum)))
+    z, momentum, sums = jax.lax.fori_loop(
+        0, n_steps, leap, (point, momentum, (0 * point, 0 * momentum, jnp.zeros(shifted.size)))
+    )
     return z, momentum, log_joint(program, tables[0], layout, z, frame), [own / jnp.maximum(n_steps, 1) for own in sums]
 
 
@@ -92,7 +96,7 @@ class _Chain:
         self.point = np.append(self.point, rng.normal(0, 0.1, joint.n_latents))
         n_shifts = sum(math.prod(shape[1:]) for _, shape in joint.density.layout.shapes if shape)
         self.scales, self.step = np.zeros(len(self.point) + n_shifts), 0.1
-        _, _, self.log_density, (_, squared_gradient) = self._leap(self.scales, 1)
+        _, _, self.log_density, (_, squared_gradient, _) = self._leap(self.scales, 1)
         self.scales = (len(joint.density.target.counts) + squared_gradient) ** -0.5
 
     def _reframe(self, joint: Joint, anchor: np.ndarray, flat: np.ndarray) -> None:
@@ -115,8 +119,21 @@ class _Chain:
             self.frame.arrays,
         )
 
+    def _resample(self) -> None:
+        """Let the model move the chain along the ridges that it knows."""
+        density, layout = self.joint.density, self.joint.layout
+        if density.frame is None:
+            return
+        flat = density.unframed(self.point[: self.size])
+        sites = layout.unflatten(np.append(flat, self.point[self.size :]))
+        prior_sd = density.layout.unflatten(density.prior_moments(flat)[1])
+        if (moved := density.target.symmetry.resample(sites, prior_sd, self.rng)) is not sites:
+            self.point = np.append(density.point(moved), layout.flatten(moved)[self.size :])
+            self.log_density = self._leap(0 * self.scales, 0)[2]
+
     def move(self, length: float) -> tuple[dict[str, Any], Any]:
         """One transition: its statistics, and the trajectory's moments if it was accepted."""
+        self._resample()
         # Varying the step frees a chain from where the density is narrow, and varying the length avoids resonance.
         jitter, momentum = min(self.rng.uniform(0.3, 2.0), 1.1), self.rng.normal(size=len(self.scales))
         n_steps = int(np.ceil(self.rng.uniform(0.5, 1.5) * min(length / self.step, _MAX_STEPS)))
@@ -136,20 +153,24 @@ class _Chain:
         }
         return statistics, moments if accepted else None
 
-    def _renew(self, mean: np.ndarray, precision: np.ndarray) -> None:
-        """Set the scales and the frame by each site's mean squared gradient, which is its precision given the rest.
+    def _renew(self, mean: np.ndarray, precision: np.ndarray, information: np.ndarray) -> None:
+        """Set the scales and the frame. A mean squared gradient is a site's precision, given the other sites.
 
         Marginal widths would be wider where a site trades off with others, and would cut the step size to a third.
         """
-        self.scales = (precision + 1e-12) ** -0.5
+        self.scales, self.information = (precision + 1e-12) ** -0.5, information
         density, latents = self.joint.density, self.point[self.size :]
         anchor, flat = density.unframed(np.stack([mean, self.point])[:, : self.size])
         if density.frame is not None:
             loc, scale = density.prior_moments(anchor)
             normal = density.layout.where(density.layout.normal)
             stretch = np.exp(normal * (density.frame.conditional(loc, scale)[1] - density.frame.log_sd))
-            self.information = np.maximum(precision[: self.size] / stretch**2 - scale**-2, 0)
             self.scales[: self.size] *= stretch
+            # A shift is as narrow as the sites that it moves make it.
+            stretches = [
+                np.mean(own**-2, 0).ravel() ** -0.5 for own in density.layout.unflatten(stretch).values() if own.ndim
+            ]
+            self.scales[len(mean) :] *= np.concatenate(stretches)
             self._reframe(self.joint, anchor, flat)
             self.point = np.append(self.point, latents)
             self.log_density = self._leap(0 * self.scales, 0)[2]

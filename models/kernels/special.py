@@ -100,7 +100,7 @@ def rising_derivatives(u: Array, count: Array) -> tuple[Array, Array]:
 
 
 def rough_rising(u: Array, count: Array) -> tuple[Array, Array, Array]:
-    """`log_rising` and `rising_derivatives` under Ψ(x + 1) ≈ log(x + ½). The derivatives are within 0.03 of the truth."""
+    """`log_rising` and `rising_derivatives` under Ψ(x + 1) ≈ log(x + ½). The latter are within 0.03."""
     over_low, high, over_sum = 1 / (u + 0.5), u + count + 0.5, 1 / (u + count)
     gap, unseen, seen = _log1p(count * over_low), u * over_sum, count * over_sum
     value = (u + 0.5) * gap + count * (jnp.log(high) - 1) + jnp.log(unseen)

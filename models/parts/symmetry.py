@@ -58,6 +58,12 @@ class Reflections(Rotations):
         scales = np.exp(sites[CATEGORY_SCALE])[:, None]
         return self.align(sites | {"loadings": rotations.principal(sites["loadings"] / scales) * scales}, sites)
 
+    def resample(self, sites: Params, prior_sd: Params, rng: np.random.Generator) -> Params:
+        # A quarter turn of two sharp latents is over a hundred of a sampler's steps long.
+        x, t = np.split(sites["latents"], [sites["loadings"].shape[1]])
+        loadings, x = rotations.resample_basis(sites["loadings"], x, prior_sd["loadings"], rng)
+        return sites | {"loadings": loadings, "latents": np.vstack([x, t])}
+
     def align(self, sites: Params, reference: Params) -> Params:
         agreement = np.sum(sites["loadings"] * reference["loadings"], 0)
         return sites | {"loadings": np.where(agreement < 0, -1, 1) * sites["loadings"]}

@@ -14,7 +14,9 @@ from .core.gaussian import Gaussian, gaussian_at
 from .peaks import Peak
 from .runtime import report
 
+#: Beyond this many parameters, a step's few draws cannot estimate all the correlations.
 _FULL_RANK_UP_TO = 100
+#: Steps over which the noisy bound is averaged, and the most in a run.
 _WINDOW, _MAX_STEPS = 25, 1500
 #: The rate is halved whenever a window's bound is no better than the last, and the run ends at this one.
 _FIRST_RATE, _LAST_RATE = 0.2, 0.01

@@ -1,5 +1,7 @@
 """Each extension of the network wins on data made for it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import truth
@@ -10,6 +12,8 @@ import dicefactory as dice
 from dicefactory.inference.core.density import Density
 from dicefactory.inference.fitting import stochastic
 from dicefactory.inference.fitting.climb import climb
+
+FixedNetwork = partial(dice.DensityNetwork, learn_priors=False)
 
 
 def rolled(logits, seed=0, total=60):
@@ -26,15 +30,15 @@ def gain(model, plain, counts):
 def test_a_hidden_layer_finds_a_ring():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (400, 1))
     ring = rolled(2 * np.cos(angles - np.arange(5) * 2 * np.pi / 5))
-    curved = dice.DensityNetwork(1, n_hidden=4)
-    assert gain(curved, dice.DensityNetwork(2), ring) > 0
-    result = dice.compare(ring[:60], [dice.DensityNetwork(1), curved])
+    curved = FixedNetwork(1, n_hidden=4)
+    assert gain(curved, FixedNetwork(2), ring) > 0
+    result = dice.compare(ring[:60], [FixedNetwork(1), curved])
     assert result.best.model == curved
 
 
 def test_heavy_tails_absorb_outliers():
     counts = rolled(np.random.default_rng(0).standard_t(2, (1000, 1)) * [0.3, 0.1, -0.1, -0.3], total=300)
-    heavy, plain = dice.DensityNetwork(1, latent_df=3), dice.DensityNetwork(1)
+    heavy, plain = FixedNetwork(1, latent_df=3), FixedNetwork(1)
     assert gain(heavy, plain, counts) > 0
     assert dice.compare(counts[:200], [plain, heavy]).log_bayes_factor(heavy.name, plain.name) > 5
 
@@ -49,14 +53,12 @@ def two_lines():
 
 
 def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
-    assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(
-        dice.DensityNetwork(1, learn_priors=False), 2
-    )
+    assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(FixedNetwork(1), 2)
 
 
 @pytest.mark.parametrize(
     "model",
-    [dice.DensityNetwork(1, scatter=True), dice.Mixture(dice.DensityNetwork(1), 2), dice.DensityNetwork(1, n_hidden=2)],
+    [FixedNetwork(1, scatter=True), dice.Mixture(FixedNetwork(1), 2), FixedNetwork(1, n_hidden=2)],
     ids=lambda model: model.name,
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")  # chains this short miss an R-hat of 1.01
@@ -74,7 +76,7 @@ def test_a_scatter_networks_marginal_likelihood_against_draws_from_the_prior():
     )
     rows = truth.log_dirichlet_multinomial(counts[:, None, None], np.exp(logits.clip(max=20)))
     likelihoods = np.exp(logsumexp(rows, -1, b=np.polynomial.hermite_e.hermegauss(20)[1] / np.sqrt(2 * np.pi)).sum(0))
-    marginal = dice.marginal_likelihood(dice.fit(dice.DensityNetwork(1, bias_scale=1, scatter=True), counts))
+    marginal = dice.marginal_likelihood(dice.fit(FixedNetwork(1, bias_scale=1, scatter=True), counts))
     error = np.hypot(marginal.error, likelihoods.std() / likelihoods.mean() / 200)
     assert marginal.log_value == pytest.approx(np.log(likelihoods.mean()), abs=3 * error)
 
@@ -86,7 +88,7 @@ def test_explicit_latents_give_an_unbiased_integral(scatter):
 
     counts, rng = np.array([[5, 2, 0, 0], [1, 3, 9, 4], [5, 2, 0, 0]]), np.random.default_rng(0)
     params = {"bias": np.array([1.5, 1, 1, 0.5]), "loadings": rng.normal(0, 0.6, (4, 2))}
-    density = Density.of(dice.DensityNetwork(2, scatter=scatter, learn_priors=False), dice.Counts(counts))
+    density = Density.of(FixedNetwork(2, scatter=scatter), dice.Counts(counts))
     point = density.layout.flatten(params)
     joint, noise = Joint.with_latents(density, point + 0.1), rng.normal(size=(20_000, 6))
     values = joint(np.hstack([np.tile(point, (len(noise), 1)), noise]))[0] - log_normal(noise)
@@ -99,7 +101,7 @@ def test_explicit_latents_give_an_unbiased_integral(scatter):
 def test_minibatches_reach_the_same_optimum():
     rng = np.random.default_rng(0)
     counts = dice.Counts(rolled(rng.normal(size=(8000, 2)) @ rng.normal(0, 0.6, (2, 8))))
-    density = Density.of(dice.DensityNetwork(2, learn_priors=False), counts)
+    density = Density.of(FixedNetwork(2), counts)
     start = density.layout.flatten(next(density.target.model.starts(counts, rng)))
     noisy, exact = stochastic.ascend(density, start, rng), climb(density, start)
     assert noisy.converged

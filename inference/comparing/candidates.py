@@ -17,9 +17,11 @@ from .ranking import Marginals
 
 #: Mixtures of networks are tried while there are this many rows for each parameter.
 _ROWS_PER_PARAMETER = 10
+#: A lead of this many nats is more than the errors of short annealing runs.
 _CLEAR_LEAD = 10.0
 #: Scatter that multiplies the counts' variance by the first, on this many nonzero cells, rules out networks without.
 _HEAVY_SCATTER, _MANY_CELLS = 3.0, 1000
+#: Below this factor the scatter is slight enough for them to come back.
 _SLIGHT_SCATTER = 4 / 3
 
 

@@ -17,6 +17,7 @@ _LEAST_PARTS, _LEAST_WORK = 24, 1.5e8
 _BUDGET = 2e11
 #: With totals below this, float32 adds far less noise than sampling the rows does.
 _SINGLE_BELOW = 2000
+#: Each of the four rates needs a few passes, and beyond a hundred nothing more is gained.
 _LEAST_PASSES, _MOST_PASSES = 12, 100
 #: Each rate gives way to the next when a pass gains less than its tolerance, in nats a row.
 _RATES, _TOLERANCES = (0.04, 0.015, 0.005, 0.0015), (0.025, 0.012, 0.006, 0.003)

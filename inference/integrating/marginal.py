@@ -34,6 +34,7 @@ _NAMES = {"laplace": "Laplace", "variational": "a variational lower bound", "ann
 _BUDGET = 4e10
 #: A part that Laplace puts this many nats below the largest is not worth refining.
 _NEGLIGIBLE = 7.0
+#: Above this standard error, in nats, chains from the prior have not reached the posterior.
 _STRANDED = 5.0
 #: An error this large hides all that lighter peaks could add.
 _SWAMPED = 2.0

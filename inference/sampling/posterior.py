@@ -26,6 +26,7 @@ from .diagnostics import check_mixing, stamped
 from .nuts import Settings
 from .tree import build_tree, relabelled
 
+#: Above this, importance weights have too heavy a tail to trust, as in PSIS-LOO.
 _MAX_PARETO_K = 0.7
 #: Nanoseconds a gradient beyond which NUTS, with the rows' latents integrated out, would take minutes.
 _SLOW_GRADIENT = 1e6

@@ -21,6 +21,7 @@ from .tables import DistinctRows
 BLOCK_SIZE = 2**18
 #: A stochastic optimiser steps on a few blocks at a time, and needs many steps from each pass.
 _MOST_ROWS = 320
+#: Beyond this many blocks the rules repeat, since their errors have averaged out by then.
 _MOST_RULES = 128
 
 

@@ -27,6 +27,7 @@ from .rules import DiagonalImportance, PriorSamples
 
 type Mode = tuple[Array, Array]  # x, (latent, row), and t, (row,)
 
+#: Most rows need under ten. This only ends a search that rounding keeps from settling.
 _MAX_NEWTON_STEPS = 100
 #: The most that one Newton step may move a logit.
 _MAX_MOVE = 2.0

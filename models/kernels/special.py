@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from .compiling import LANES
 
+#: From eight up, six terms of Stirling's series reach the precision of float64.
 _SHIFT = 8
 _LOG_GAMMA_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760)

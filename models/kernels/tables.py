@@ -13,6 +13,7 @@ from scipy.special import gammaln, xlogy
 from ...data import Counts
 from .sparse import SparseMatrix, padded
 
+#: Rows in one part of a table: enough to hide the cost of a call, and few enough to bound the working memory.
 PART_ROWS = 2**17
 
 

@@ -21,7 +21,7 @@ SAVED = Path(tempfile.gettempdir()) / "protein_networks.nc"
 
 
 def networks(n_latents, n_components, scatter=True):
-    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter, learn_priors=False), n_components)
+    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter), n_components)
 
 
 # Shapes of about equal cost.

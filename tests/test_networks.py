@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 import dicefactory as dice
 from dicefactory.inference.core.density import Density
 from dicefactory.inference.fitting import stochastic
-from dicefactory.inference.fitting.climb import climb
+from dicefactory.inference.fitting.climb import climb, optimise
 
 FixedNetwork = partial(dice.DensityNetwork, learn_priors=False)
 
@@ -106,3 +106,17 @@ def test_minibatches_reach_the_same_optimum():
     noisy, exact = stochastic.ascend(density, start, rng), climb(density, start)
     assert noisy.converged
     assert_allclose(density(noisy.point)[0], exact.value, atol=density.layout.size / 2)  # a posterior draw's shortfall
+
+
+def test_minibatches_learn_the_same_scales():
+    rng = np.random.default_rng(0)
+    counts = dice.Counts(rolled(rng.normal(size=(8000, 2)) @ rng.normal(0, 0.6, (2, 8))))
+    density = Density.of(dice.DensityNetwork(2), counts)
+    noisy = stochastic.ascend(density, density.layout.flatten(next(density.target.model.starts(counts, rng))), rng)
+    exact = optimise(density, noisy.point)
+    framed = density.framed(exact.point)
+    assert noisy.converged
+    assert (
+        framed(exact.point)[0] - framed(framed.point(density.layout.unflatten(noisy.point)))[0]
+        < density.layout.size / 2
+    )

@@ -110,11 +110,11 @@ def test_an_interrupted_comparison_resumes(clustered, alone, tmp_path, monkeypat
         dice.compare(clustered, MODELS, folder=tmp_path)
     for _ in range(2):
         assert dice.compare(clustered, MODELS, folder=tmp_path).to_frame().equals(alone)
-    assert fitted[3:] == [MODELS[1]]
+    assert fitted[3:] == [MODELS[1], dice.DirichletMixture(1)]  # the latter, for when a component is empty
     wider = dice.Dirichlet(dice.ConcentrationPrior(mean_scale=3))
     for table, model, seed in ((clustered[1:], MODELS[0], 0), (clustered, wider, 0), (clustered, MODELS[0], 1)):
         dice.compare(table, [model], method="laplace", seed=seed, folder=tmp_path)
-    assert len(fitted) == 7
+    assert len(fitted) == 8
 
 
 def test_jobs_past_a_limit_are_refused_under_a_memory_cap():

@@ -92,7 +92,7 @@ class Density:
     def over(self, parts: list[Table], point: np.ndarray, prior_weight: float) -> tuple[float, np.ndarray]:
         """The same for the rows of some `parts`, with the log prior counted `prior_weight` times."""
         target, weight = self.target, np.float64(prior_weight / len(parts))
-        wide, frame = target.spread_flat(point), jax.tree.map(lambda own: own.astype(point.dtype), self.spare_frame)
+        wide, frame = target.spread_flat(point), self.spare_frame
 
         def evaluate(part: Table) -> np.ndarray:
             return _objective(target.program, target.spare_layout, wide, part, frame, weight)

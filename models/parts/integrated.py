@@ -170,11 +170,12 @@ class IntegratedRows(FactoryRows):
     # -- Integrals
 
     def log_sequence_prob(self, params: Params, table: NetworkTable | LatentTable) -> Array:
-        form = self.scatter.integrand
+        # The table's precision decides that of the sums, whatever the prior's is.
+        form, dtype = self.scatter.integrand, jnp.asarray(table.multiplicity).dtype
+        params = {name: jnp.asarray(value, dtype) for name, value in params.items()}
         if isinstance(table, LatentTable):
-            shared = {name: value.astype(table.rows.totals.dtype) for name, value in params.items()}
-            noise = shared.pop("latents")
-            return quadratic.log_prob_given_latents(form, shared, table.rows, table.guide, noise)
+            noise = params.pop("latents")
+            return quadratic.log_prob_given_latents(form, params, table.rows, table.guide, noise)
         return map_rows(
             lambda rows: jax.nn.logsumexp(weighted_points(form, self._kind.estimator, params, rows).log_weights, 1),
             table,

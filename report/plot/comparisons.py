@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 def _place(fit: Fit) -> tuple[str, int]:
     """The curve that a model lies on, and its size along it."""
-    model, n_latents = fit.model, fit.params.sizes.get("latent")
+    model = fit.model
     if model.name == "Dirichlet":
         return "Dirichlet mixtures", 1
+    size = getattr(getattr(model, "component", model), "n_latents", int(model.name != "Multinomial"))
     if model.n_components > 1:
-        return family_of(model) + f" ({n_latents})" * bool(n_latents), model.n_components
-    return family_of(model), int(fit.params.get("n_latents", n_latents or model.name != "Multinomial"))
+        return family_of(model) + f" ({size})" * ("networks" in family_of(model) and bool(size)), model.n_components
+    return family_of(model), int(fit.params.get("n_latents", 1)) if size is None else size
 
 
 def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | None = None) -> Axes:

@@ -28,12 +28,12 @@ def start_of(density):
 def optimiser():
     """Steps of L-BFGS to within 0.01 nats of one Dirichlet's optimum."""
     density = Density.of(dice.Dirichlet(learn_priors=False), TWINS)
-    point, target = start_of(density), density.target
+    point, target, table = start_of(density), density.target, density.target.whole.arrays
     goal = climb(density, point).value - 0.01
     ours = next(steps for steps in range(1, 100) if climb(density, point, steps).value > goal)
 
     def loss(at):
-        return -log_joint(target.program, target.whole.arrays, density.layout, at, None)
+        return -log_joint(target.program, table, density.layout, at, None)
 
     @jax.jit
     def step(at, state):

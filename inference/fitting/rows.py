@@ -105,7 +105,7 @@ class Average:
     def _log_joint(self, integrals: dict[Model, RowIntegrals]) -> tuple[np.ndarray, float]:
         weights = np.array([member.weight for member in self.members])
         weights = weights / weights.sum()
-        scores = [integrals[member.model].scores(member.sites) for member in self.members]
+        scores = in_parallel(lambda member: integrals[member.model].scores(member.sites), self.members)
         rows = np.stack([score.rows for score in scores]) + np.log(weights)[:, None]
         return rows, float(weights @ [score.error for score in scores])
 

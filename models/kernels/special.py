@@ -130,8 +130,10 @@ softplus.defjvps(lambda tangent, _, x: tangent * bounded_exp(x) / (1 + bounded_e
 def log_negative_binomial(count: Array, log_shape: Array, log_mean: Array) -> Array:
     """The negative binomial's log probability, without its 1 / count!."""
     shape, logit = bounded_exp(log_shape), log_mean - jnp.clip(log_shape, *exponent_range(log_shape))
+    # The first term is the same at every t. Without the barriers XLA computes it again for each, and one at a time.
+    rising, logit = jax.lax.optimization_barrier((log_rising(shape, count), logit))
     shared = (count + shape) * softplus(-jnp.abs(logit))
-    return log_rising(shape, count) + count * jnp.minimum(logit, 0) - shape * jnp.maximum(logit, 0) - shared
+    return rising + count * jnp.minimum(logit, 0) - shape * jnp.maximum(logit, 0) - shared
 
 
 @log_negative_binomial.defjvp

@@ -115,7 +115,9 @@ class IntegratedRows(FactoryRows):
         rng, size = np.random.default_rng(0), self.n_nodes(counts, n_slots)
         n_t = 1 if not self.scatter.integrand.has_t else _SHIFTED_T_NODES if n_latents else T_NODES
         if n_latents and not self._kind.n_hidden:
-            affordable = _ACCURATE_CELLS / np.prod(distinct_rows(counts).matrix.shape) / self.n_scales(n_latents) / n_t
+            affordable = (
+                _ACCURATE_CELLS / np.prod(distinct_rows(counts).matrix.shape) / self.n_scales(n_latents) / n_t**2
+            )
             size = 2 ** int(np.clip(np.log2(max(affordable, 2 * size - 1 if len(counts) < 5000 else 1)), 4, 11))
 
         def one() -> Rule:

@@ -34,7 +34,7 @@ _SLOW_GRADIENT = 1e6
 _USUAL, _R_HAT_LIMIT = Settings(500, 1000, 0.9), 1.01
 #: Beyond this many nanoseconds a gradient, that run of HMC would take minutes. A shorter one is the default there, and
 #: its R-hat is the largest of thousands.
-_SLOW_LEAP, _SHORT, _SHORT_R_HAT_LIMIT = 1e5, Settings(150, 250, 0.8), 1.05
+_SLOW_LEAP, _SHORT, _SHORT_R_HAT_LIMIT = 1e5, _USUAL._replace(warmup=200, draws=250), 1.05
 
 
 def posterior(
@@ -45,7 +45,7 @@ def posterior(
     draws: int | None = None,
     warmup: int | None = None,
     chains: int = 4,
-    target_accept: float | None = None,
+    target_accept: float = 0.9,
     seed: int = 0,
 ) -> xr.DataTree:
     """Draw a model's parameters, and any learnt scales, from their posterior.
@@ -64,10 +64,10 @@ def posterior(
         SVI fits a Gaussian to the heaviest optimum. Its draws are independent, and are dealt into `chains`
         only so that ArviZ accepts them; its check is ``attrs["pareto_k"]``, not R-hat.
     draws, warmup, chains : int
-        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or to 250 and 150 for HMC on
+        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or to 250 and 200 for HMC on
         a table of over about 2,000 cells.
     target_accept : float
-        Raise it towards 1 to remove divergences. It defaults to 0.9, or to 0.8 in those shorter runs.
+        Raise it towards 1 to remove divergences.
     seed : int
 
     Returns
@@ -87,7 +87,7 @@ def posterior(
     require_choice("method", method, ("auto", "nuts", "hmc", "svi"))
     for name, value, least in (("draws", draws, 10), ("warmup", warmup, 10), ("chains", chains, 1)):
         require_integer(name, least if value is None else value, least)
-    if target_accept is not None and not 0 < target_accept < 1:
+    if not 0 < target_accept < 1:
         raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
     (table := checked_counts(checked_model(model).as_counts(counts), seed)).require_dense()
     density = Density.of(model, table)

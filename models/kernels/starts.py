@@ -1,7 +1,7 @@
 """Where an optimiser should start on a network."""
 
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from itertools import count
 
 import numpy as np
 from scipy import special
@@ -35,22 +35,15 @@ def linear_starts(
     n_latents: int,
     rng: np.random.Generator,
 ) -> Iterator[Params]:
-    """Principal components; then the same with others in place of the weakest; then random mixtures of them all.
-
-    Optima differ mostly in the weakest latent, so the first starts cover that without leaving it to chance.
-    """
+    """Principal components, and then random mixtures of the leading ones."""
     leading = _principal(rows, weights, log_u, 2 * n_latents + 2)[1]
-    axes = np.eye(leading.shape[1])
-    rivals = axes[n_latents : n_latents + 2]
-    others = [*rivals, *((axes[n_latents - 1] + sign * own) / np.sqrt(2) for own in rivals for sign in (1, -1))]
-    mixings = chain(
-        [axes[:, :n_latents]],
-        (np.column_stack([axes[:, : n_latents - 1], other]) for other in others),
-        (np.linalg.qr(rng.normal(size=(len(axes), n_latents)))[0] for _ in count()),
-    )
-    for mixing in islice(mixings, None if n_latents else 1):
+    mixing = np.eye(leading.shape[1], n_latents)
+    while True:
         # Noise lifts unused latents off the saddle at zero.
         yield {"bias": bias, "loadings": leading @ mixing + rng.normal(0, 0.02, (len(bias), n_latents))}
+        if n_latents == 0:
+            return
+        mixing = np.linalg.qr(rng.normal(size=mixing.shape))[0]
 
 
 def curved_starts(

@@ -3,6 +3,8 @@
 sizes      scores candidates on homology groups held out of the training table; it never reads the test table
 test       fits the winner to the whole training table, times that, saves it, and scores the test table
 sequences  finds how many sequences each prior needs to predict the rest of a test family equally well
+
+The networks have fixed priors, unless --learn comes last.
 """
 
 import os
@@ -18,10 +20,11 @@ import dicefactory as dice
 
 FOLDER = Path(os.environ["DICEFACTORY_DATA"]) / "protein"
 SAVED = Path(tempfile.gettempdir()) / "protein_networks.nc"
+LEARN = "--learn" in sys.argv
 
 
 def networks(n_latents, n_components, scatter=True):
-    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter), n_components)
+    return dice.Mixture(dice.DensityNetwork(n_latents, scatter=scatter, learn_priors=LEARN), n_components)
 
 
 # Shapes of about equal cost.
@@ -79,5 +82,5 @@ def sequences(train):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
+    for name in sys.argv[1 : len(sys.argv) - LEARN]:
         {"sizes": sizes, "test": test, "sequences": sequences}[name](dice.read_counts(FOLDER / "train.csv.gz"))

@@ -79,6 +79,8 @@ class ClusterSearch:
     def _make(self, makers: list[Callable[[np.random.Generator], Clustering]]) -> None:
         """Make one run with each, and keep the best distinct ones."""
         states = farmed_out(lambda job: job[0](job[1]), zip(makers, self.rng.spawn(len(makers)), strict=True))
+        # A run that overflowed ranks last.
+        states = [state._replace(value=-np.inf) if np.isnan(state.value) else state for state in states]
         self.values += [float(state.value) for state in states]
         ranked = sorted(self.leaders + states, key=lambda state: -state.value)
         self.leaders = ranked[:1]

@@ -25,7 +25,7 @@ def described(program: Program, describe: Callable[..., Params], sites: Params, 
 
 def labelled(
     model: Model, arrays: Mapping[str, Any], categories: pd.Index, leading: tuple[str, ...] = ()
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Name the axes that follow the `leading` ones. Those that are not categories are numbered from 0."""
     import xarray as xr  # slow to import, and many runs never need it
 

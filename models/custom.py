@@ -130,7 +130,7 @@ class _Rows(Rows):
     def require_independent(self, counts: Counts) -> None:
         try:
             independent = self.model._shapes(counts[[0, 0]]) == self.model._shapes(counts[[0, 0, 0]])
-        except (TypeError, ValueError):  # it holds something else of the fitted table's length
+        except TypeError, ValueError:  # it holds something else of the fitted table's length
             independent = False
         if not independent:
             raise InputError(f"{self.model.name} has latents or covariates for each row, so it cannot score new rows.")

@@ -56,7 +56,7 @@ class BetaBinomial(Factory):
         return Parts(DirichletScatter(), intercept_prior=_RatePrior(self.logit_scale, self.spread_scale))
 
     @property
-    def summary(self) -> "_RateSummary":
+    def summary(self) -> _RateSummary:
         return _RateSummary(self.program)
 
 
@@ -89,7 +89,7 @@ class _RatePrior:
             raise InputError(f"BetaBinomial takes two categories, events and the rest, not {n_categories}.")
         return _LogConcentrations(self.logit_scale, self.spread_scale)
 
-    def widened(self, factor: float) -> "_RatePrior":
+    def widened(self, factor: float) -> _RatePrior:
         return _RatePrior(factor * self.logit_scale, factor * self.spread_scale)
 
 

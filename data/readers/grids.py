@@ -44,7 +44,7 @@ class Grid(NamedTuple):
             )
         return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
 
-    def without_total(self) -> "Grid":
+    def without_total(self) -> Grid:
         """Without a last line that a spreadsheet added, where that cannot be a record."""
         if len(self.first) < 2 or str(self.first.iloc[-1]).lower() not in hints.TOTAL_NAMES - {"all"}:
             return self

@@ -24,7 +24,7 @@ class Estimates(NamedTuple):
         variance = own.at[first, first] + own.at[second, second] - 2 * own.at[first, second]
         return float(self.values[first] - self.values[second]), float(np.sqrt(max(variance, 0)))
 
-    def averaged(self, groups: pd.Series, log_weights: pd.Series) -> "Estimates":
+    def averaged(self, groups: pd.Series, log_weights: pd.Series) -> Estimates:
         """Each group's average of exp(value), under weights that are normalised within the group."""
         values, shares = {}, {}
         for group, names in groups.groupby(groups, sort=False).groups.items():

@@ -80,10 +80,10 @@ class Factored:
         return self.left.size + 2 * (self.vectors.size + self.axes.size)
 
     @property
-    def T(self) -> "Factored":
+    def T(self) -> Factored:
         return replace(self, transposed=not self.transposed)
 
-    def __mul__(self, factor: np.ndarray) -> "Factored":
+    def __mul__(self, factor: np.ndarray) -> Factored:
         """Scale the short axis."""
         return replace(self, right=self.right * np.ravel(factor))
 

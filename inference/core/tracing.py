@@ -35,7 +35,7 @@ class Layout:
         return sum(math.prod(shape) for _, shape in self.shapes)
 
     @property
-    def of_likelihood(self) -> "Layout":
+    def of_likelihood(self) -> Layout:
         """The layout without the hyperparameters."""
         return Layout(tuple(site for site in self.shapes if site[0] not in self.hyperparameters))
 
@@ -45,7 +45,7 @@ class Layout:
         parts = (np if isinstance(point, np.ndarray) else jnp).split(point, ends[:-1], axis=-1)
         return {
             name: part.reshape((*point.shape[:-1], *shape))
-            for (name, shape), part in zip(self.shapes, parts, strict=False)
+            for (name, shape), part in zip(self.shapes, parts, strict=True)
         }
 
     def flatten(self, sites: Params, xp: Any = np) -> Any:
@@ -76,7 +76,7 @@ class Frame(NamedTuple):
     log_sd: Any
 
     @staticmethod
-    def non_centred(size: int) -> "Frame":
+    def non_centred(size: int) -> Frame:
         """Every normal site is measured in standard deviations of its prior."""
         return Frame(*np.zeros((4, size)))
 

@@ -38,14 +38,14 @@ class Factor(NamedTuple):
             value += np.sum(constant + (half + 0.5) * np.log(self.weights) - half * self.weights)
         return float(value)
 
-    def mapped(self, matrix: np.ndarray) -> "Factor":
+    def mapped(self, matrix: np.ndarray) -> Factor:
         """With the factors multiplied by a square `matrix`."""
         full = np.eye(len(matrix) + 1)
         full[:-1, :-1] = matrix
         stretch = 2 * len(self.means) * np.linalg.slogdet(matrix)[1]
         return Factor(self.means @ full, full.T @ self.covariances @ full, self.log_determinant + stretch, self.weights)
 
-    def without(self, factor: int) -> "Factor":
+    def without(self, factor: int) -> Factor:
         covariances = np.delete(np.delete(self.covariances, factor, 1), factor, 2)
         weights = None if self.weights is None else np.delete(self.weights, factor, 1)
         return Factor(
@@ -132,7 +132,7 @@ class Updates:
             deviations = (side.means - design.features @ side.prior(design).trend)[:, :-1]
             return deviations.T @ deviations / len(deviations) + side.covariances[:, :-1, :-1].mean(0)
 
-        left, right = map(np.linalg.cholesky, map(moments, sides, self.designs))
+        left, right = map(np.linalg.cholesky, map(moments, sides, self.designs, strict=True))
         rotation, strengths, _ = np.linalg.svd(left.T @ right)
         turn = np.linalg.solve(left.T, rotation * np.sqrt(strengths))
         return [sides[0].mapped(turn), sides[1].mapped(np.linalg.inv(turn).T)]

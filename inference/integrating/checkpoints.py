@@ -53,7 +53,7 @@ class Checkpoints:
 
         try:
             saved = load(path).optima
-        except (InputError, OSError):  # not there yet, or damaged
+        except InputError, OSError:  # not there yet, or damaged
             fit = compute()
             fit.save(path, with_counts=False)
             return fit
@@ -65,7 +65,7 @@ class Checkpoints:
             return compute()
         try:
             return Mass(**json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             mass = compute()
             write_atomically(path, json.dumps(mass._asdict(), default=bool).encode())
             return mass

@@ -213,7 +213,7 @@ class Integrator:
             report(f"Annealing {model.name}")
             peaks, form, rng = self.peaks(model), self._prior_route(model)[0], self._rng(model, effort, 0)
             mass, occupied, shares = estimators.annealed_from_prior(form, peaks, rng, *_allowed(peaks[0], effort))
-            return Part("everywhere", mass, list(map(_member, peaks, shares))), occupied
+            return Part("everywhere", mass, list(map(_member, peaks, shares, strict=True))), occupied
 
         return self._once((model, effort), anneal)
 

@@ -16,7 +16,7 @@ class Part(NamedTuple):
     mass: Mass
     members: list[Member]  # the hyperparameters that stand for it in predictions
 
-    def scaled(self, label: str, log_factor: float) -> "Part":
+    def scaled(self, label: str, log_factor: float) -> Part:
         return Part(label, self.mass._replace(log_value=self.mass.log_value + log_factor), self.members)
 
 

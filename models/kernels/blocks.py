@@ -35,7 +35,7 @@ class NetworkTable(NamedTuple):
     def block(self, number: int) -> Block:
         return jax.tree.map(lambda part: part[number], self.blocks)
 
-    def parts(self) -> list["NetworkTable"]:
+    def parts(self) -> list[NetworkTable]:
         """One table for each block, all of one shape."""
         shape = self.blocks.totals.shape
         per_row = (np.pad(part, (0, math.prod(shape) - len(part))).reshape(shape) for part in self[:2])
@@ -44,7 +44,7 @@ class NetworkTable(NamedTuple):
             for k, (multiplicity, log_coefficient) in enumerate(zip(*per_row, strict=True))
         ]
 
-    def widened(self, n_latents: int, n_nodes: int) -> "NetworkTable":
+    def widened(self, n_latents: int, n_nodes: int) -> NetworkTable:
         """The table for a network with more latents, whose loadings are zero. The rules gain weightless nodes."""
         rule, signs = self.blocks.rule, self.blocks.signs
         extra, leading = n_latents - signs.shape[1], [(0, 0)] * (rule.nodes.ndim - 2)

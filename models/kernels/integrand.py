@@ -64,7 +64,7 @@ class Expansion(NamedTuple):
     q: Any
     t_step: Any
 
-    def moved(self, change: Any) -> "Expansion":
+    def moved(self, change: Any) -> Expansion:
         """The derivatives of the same quadratic, after a change in η."""
         pull = self.curvature * change - self.coupling * self.q * (self.q * change).sum(0)
         return self._replace(gradient=self.gradient - pull)

@@ -24,7 +24,7 @@ _rising = compiled(log_rising, n_static=0)
 def _rising_in_pieces(u: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Pieces of one length, so that every sequence shares the compiled code."""
     pieces = (np.pad(part, (0, -len(part) % 4096), constant_values=1).reshape(-1, 4096) for part in (u, count))
-    return np.concatenate([np.zeros(0), *map(_rising, *pieces)])[: len(u)]
+    return np.concatenate([np.zeros(0), *map(_rising, *pieces, strict=True)])[: len(u)]
 
 
 def log_whole(totals: np.ndarray, alpha: np.ndarray) -> float:

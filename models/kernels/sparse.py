@@ -31,14 +31,14 @@ class SparseMatrix(NamedTuple):
     backward: _Compressed
 
     @classmethod
-    def from_scipy(cls, matrix: sparse.sparray) -> "SparseMatrix":
+    def from_scipy(cls, matrix: sparse.sparray) -> SparseMatrix:
         def compress(part: sparse.csr_array) -> _Compressed:
             return padded(part.data.astype(float)), padded(part.indices.astype(np.int32)), part.indptr.astype(np.int32)
 
         return cls(compress(matrix.tocsr()), compress(matrix.T.tocsr()))
 
     @property
-    def T(self) -> "SparseMatrix":
+    def T(self) -> SparseMatrix:
         return SparseMatrix(self.backward, self.forward)
 
     def to_scipy(self) -> sparse.csr_array:

@@ -93,4 +93,4 @@ class NetworkCurvature(ComponentCurvature):
             return Derivatives(rows.log_prob, scores[order].T, hessian)
 
         for multiplicity, matches in self.rows.quadratics(components, counts, design):
-            yield multiplicity, list(map(of_component, components, matches))
+            yield multiplicity, list(map(of_component, components, matches, strict=True))

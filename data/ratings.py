@@ -57,8 +57,35 @@ class Ratings:
         same[starts - 1] = False
         return int(same.sum())
 
+    def extended(self, more: Ratings) -> tuple[Ratings, np.ndarray]:
+        """These values and `more`, with any new labels last; and the positions of the rows that `more` names."""
+        old, new = self.matrix.tocoo(), more.matrix.tocoo()
+        labels, places = [], []
+        for known, own in ((self.rows, more.rows), (self.columns, more.columns)):
+            found = positions(known, own)
+            unknown = found < 0
+            found[unknown] = len(known) + np.arange(unknown.sum())
+            labels.append(known.append(own[unknown]) if unknown.any() else known)
+            places.append(found)
+        row, column = np.r_[old.row, places[0][new.row]], np.r_[old.col, places[1][new.col]]
+        return _checked(row, column, pd.Series(np.r_[old.data, new.data]), *labels), np.unique(places[0])
+
     def __repr__(self) -> str:
         return f"{len(self):,} values in {len(self.rows):,} rows × {len(self.columns):,} columns"
+
+
+def positions(known: pd.Index, labels: pd.Index) -> np.ndarray:
+    """Where each label is among those `known`, or −1. One file's 7 may have been read as 7.0 or "7" from another."""
+
+    def as_text(own: pd.Index) -> pd.Index:
+        return pd.Index([str(int(label) if isinstance(label, float) and label % 1 == 0 else label) for label in own])
+
+    places = known.get_indexer(labels)
+    missing = places < 0
+    if missing.any() and "O" in (known.dtype.kind, labels.dtype.kind) and (text := as_text(known)).is_unique:
+        codes, distinct = pd.factorize(labels[missing], use_na_sentinel=False)
+        places[missing] = text.get_indexer(as_text(distinct))[codes]
+    return places
 
 
 def as_ratings(data: Any) -> Ratings:

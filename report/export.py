@@ -70,6 +70,7 @@ def factors_record(result: Factorization, predictions: pd.DataFrame | None) -> d
     return _fields(result, "method rank noise converged seed versions") | {
         "bound": None if result.bounds is None else result.bounds[-1],
         "r_hat": None if result.tree is None else result.tree.attrs["r_hat"],
+        "ess": None if result.tree is None else result.tree.attrs.get("ess"),
         "repeats": result.ratings.n_repeats,
         "predictions": None if predictions is None else _lines(predictions),
     }

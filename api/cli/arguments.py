@@ -136,7 +136,7 @@ def _factorize(own: ArgumentParser) -> None:
     add("--rank", type=int, default=10, help="the most factors to use (default: 10)")
     add("--method", choices=["gibbs", "variational"], default="gibbs")
     add("--source-df", type=float, metavar="NU", help="unmix sources in the rows, under this Student prior, such as 3")
-    add("--draws", type=int, default=300, help="for each chain (default: 300)")
+    add("--draws", type=int, help="for each chain (default: until they converge)")
     add("--predict", metavar="PAIRS", help="predict the (row, column) pairs in this table")
     add("--top", metavar="ROW", help="list this row's ten best unseen columns")
     _flat_file(own)

@@ -13,8 +13,16 @@ class SideBelief(NamedTuple):
     vectors: np.ndarray  # (draw, line + 1, factors and offset)
     covariances: np.ndarray  # (line + 1, size, size); for draws, only a zero and the unseen line's
 
+    @property
+    def sampled(self) -> bool:
+        return len(self.vectors) > 1
+
+    @property
+    def n_lines(self) -> int:
+        return self.vectors.shape[1] - 1
+
     def covariance(self, lines: np.ndarray) -> np.ndarray:
-        return self.covariances[lines if len(self.vectors) == 1 else (lines < 0).astype(int)]
+        return self.covariances[(lines < 0).astype(int) if self.sampled else lines]
 
 
 def entry_moments(sides: tuple[SideBelief, SideBelief], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -46,8 +54,9 @@ def canonical(sides: tuple[SideBelief, SideBelief], *, rotate: bool) -> Canonica
     """Centred factors in falling order of strength. The rows' have unit variance, and if `rotate`, both sides' are
     orthogonal. Each column factor's largest entry is positive."""
     n_draws, size = len(sides[0].vectors), sides[0].vectors.shape[2] - 1
-    draws = [side.vectors[:: -(-n_draws // 100), :-1] for side in sides]
-    centres = [own.mean(1, dtype=float) for own in draws]
+    chosen = np.linspace(0, n_draws - 1, min(n_draws, 101)).round().astype(int)
+    draws = [[side.vectors[draw, :-1] for draw in chosen] for side in sides]
+    centres = [np.array([draw.mean(0, dtype=float) for draw in own]) for own in draws]
 
     def centred(k: int, draw: int) -> np.ndarray:
         return draws[k][draw] - centres[k][draw]
@@ -64,9 +73,7 @@ def canonical(sides: tuple[SideBelief, SideBelief], *, rotate: bool) -> Canonica
         left, values, right = leading_vectors(lambda x: times(0, x), lambda x: times(1, x), guess, 2)
         rows, columns = left[:, :size], (right * values)[:, :size]
     else:
-        rows, columns = (
-            own[..., :-1].mean(0) - centre[:, :-1].mean(0) for own, centre in zip(draws, centres, strict=True)
-        )
+        rows, columns = (sum(centred(k, d)[:, :-1] for d in each) / len(each) for k in (0, 1))
     scale = np.sqrt(np.mean(rows**2, 0)) + 1e-300
     largest = columns[np.abs(columns).argmax(0), np.arange(columns.shape[1])]
     scale *= np.where(largest < 0, -1, 1)

@@ -1,6 +1,11 @@
-"""Block Gibbs sampling: all the rows given the columns, all the columns given the rows, then the scales."""
+"""Block Gibbs sampling: all the rows given the columns, all the columns given the rows, then the scales.
+
+A weak factor's vectors and its scale hold each other in place, so each scale is drawn twice: given the vectors, and
+given the vectors in units of the scale, so that they stretch with it (interweaving; Yu and Meng 2011).
+"""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +14,11 @@ import numpy as np
 from jax import Array
 
 from ...data import Ratings
-from ...models.factors import NOISE_PRIOR, FactorModel, SideDesign
+from ...models.factors import FACTOR_FREEDOM, NOISE_PRIOR, TYPICAL_SCALE, FactorModel, SideDesign, factor_widths
 from ...models.kernels.batched import draw_given_precision, matvec
 from ...models.kernels.compiling import compiled
 from .layout import Entries, Side, lay_out
-from .priors import prior_posterior
+from .priors import draw_scales, draw_shrinkage, draw_stretch, regress
 
 #: Beyond this precision of the noise, float32 would blur what the data say.
 _SINGLE_UP_TO = 1000.0
@@ -24,7 +29,7 @@ _HELD = 10
 class State(NamedTuple):
     vectors: tuple[np.ndarray, np.ndarray]  # the rows' and the columns', (line, factors and offset)
     trends: list[np.ndarray]
-    precisions: list[np.ndarray]
+    scales: list[np.ndarray]
     noise_precision: float
 
 
@@ -45,7 +50,9 @@ def _draw_short(
     kernel = tau * products + jnp.eye(len(inputs), dtype=table.dtype)[..., None]
     pull = draw_given_precision(kernel, tau * (target - jnp.sum(inputs * prior_draw, -1)) + jnp.sqrt(tau) * noise, 0.0)
     vectors = prior_draw + jnp.sum(scaled * pull[..., None], 0)
-    return vectors, jnp.sum((target - jnp.sum(inputs * vectors, -1)) ** 2)
+    terms = (inputs * vectors).reshape(-1, inputs.shape[-1])
+    terms = jnp.column_stack([terms, target.ravel() - terms.sum(-1)])
+    return vectors, terms.T @ terms
 
 
 def _draw_long(gram: Array, mean: Array, spread: Array, noise: Array, tau: Array) -> tuple[Array, Array]:
@@ -55,21 +62,27 @@ def _draw_long(gram: Array, mean: Array, spread: Array, noise: Array, tau: Array
     pull = tau * spread * (gram[-1, :-1] - matvec(gram[:-1, :-1], mean))
     vectors = mean + spread * draw_given_precision(precision, pull, noise.T)
     full = jnp.pad(vectors, [(0, 1), (0, 0)], constant_values=-1)
-    return vectors.T, jnp.sum(matvec(gram, full) * full, 0)
+    missed = matvec(gram, full) * full
+    among = jnp.sum(gram[:-1, :-1] * vectors[:, None] * vectors, -1)
+    with_residual = jnp.append(-missed[:-1].sum(-1), missed.sum())
+    return vectors.T, jnp.column_stack([jnp.vstack([among, with_residual[:-1]]), with_residual])
 
 
 def _draw_side(
     offsets: tuple[bool, bool], side: Side, other: Array, mean: Array, spread: Array, noise: Any, tau: Array
 ) -> tuple[Array, Array]:
-    """The side's new vectors, and the sum of squared residuals. `offsets` says whether it and the other have any."""
+    """The side's new vectors, and the sums of products of each coordinate's term in the fit and, last, the residual.
+
+    `offsets` says whether this side and the other have any.
+    """
     table = jnp.column_stack([other[:, :-1], jnp.full(len(other), offsets[0], other.dtype), -other[:, -1] * offsets[1]])
     table, spread = jnp.pad(table, [(0, 1), (0, 0)]), jnp.broadcast_to(spread, mean.shape)
     results: list[Array] = []
-    squares = jnp.zeros((), float)
+    products = jnp.zeros((table.shape[1], table.shape[1]), float)
     for (lines, entries), own in zip(side.short, noise[1:], strict=True):
         prior_draw = mean[lines] + spread[lines] * noise[0][lines]
-        vectors, residual = _draw_short(table, entries, prior_draw, spread[lines] ** 2, own, tau)
-        results, squares = [*results, vectors], squares + residual
+        vectors, part = _draw_short(table, entries, prior_draw, spread[lines] ** 2, own, tau)
+        results, products = [*results, vectors], products + part
 
     def add(grams: Array, group: tuple[Entries, Array]) -> tuple[Array, None]:
         gathered = _gathered(table, group[0])
@@ -79,9 +92,9 @@ def _draw_side(
         grams = jnp.zeros((side.long.size, table.shape[1], table.shape[1]), table.dtype)
         grams = jax.lax.scan(add, grams, (side.segments, side.owners))[0].reshape(*side.long.shape, *grams.shape[1:])
         chunks = grams, mean[side.long], spread[side.long], noise[0][side.long]
-        vectors, residuals = jax.lax.map(lambda chunk: _draw_long(*chunk, tau), chunks)  # type: ignore[call-arg]
-        results, squares = [*results, vectors.reshape(-1, mean.shape[1])], squares + residuals.sum(dtype=float)
-    return jnp.concatenate(results)[side.order], squares
+        vectors, parts = jax.lax.map(lambda chunk: _draw_long(*chunk, tau), chunks)  # type: ignore[call-arg]
+        results, products = [*results, vectors.reshape(-1, mean.shape[1])], products + parts.sum(0, dtype=float)
+    return jnp.concatenate(results)[side.order], products
 
 
 _compiled_side = compiled(_draw_side)
@@ -97,35 +110,53 @@ class Sampler:
 
     def chain(self, start: tuple[np.ndarray, np.ndarray], tau: float, rng: np.random.Generator) -> Iterator[State]:
         """An endless chain, with its state after each sweep."""
-        vectors, weights, sweep = list(start), [None, None], 0
-        trends = [np.zeros((2, start[0].shape[1]))] * 2
-        precisions = [1 / np.maximum(np.mean(own.astype(float) ** 2, 0), 0.1 / own.shape[1] ** 0.5) for own in start]
-        while True:
-            kind = np.float32 if tau < _SINGLE_UP_TO else np.float64
-            for k, (side, design) in enumerate(zip(self.sides, self.designs, strict=True)):
-                mean = design.features.astype(kind) @ trends[k].astype(kind)
-                if design.freedom is not None:
-                    weights[k] = _draw_weights(design, vectors[k] - mean, precisions[k], rng)  # type: ignore[call-overload]
-                spread = (precisions[k] * (1 if weights[k] is None else weights[k])) ** -0.5
-                noise = [
-                    rng.standard_normal(shape, kind)
-                    for shape in (mean.shape, *(own.values.shape for _, own in side.short))
-                ]
-                offsets, other = (
-                    (design.has_offset, self.designs[1 - k].has_offset),
-                    vectors[1 - k].astype(kind, copy=False),
-                )
-                vectors[k], squares = _compiled_side(offsets, side, other, mean, spread.astype(kind), noise, kind(tau))
-                if sweep >= _HELD:
-                    trends[k], precisions[k] = prior_posterior(design.features, vectors[k], weights[k]).draw(rng)
+        vectors, rank = list(start), start[0].shape[1] - 1
+        trends = [np.zeros((2, rank + 1))] * 2
+        scales = [np.sqrt(np.maximum(np.mean(own.astype(float) ** 2, 0), 0.1 / (rank + 1) ** 0.5)) for own in start]
+        shrinkage = float(np.max(scales[0] * scales[1])), 1.0
+        freedom = np.append(np.full(rank, FACTOR_FREEDOM), 1)
+        for sweep in count():
+            for k, design in enumerate(self.designs):
+                weights = _draw_weights(design, vectors[k], trends[k], scales[k], rng)
+                spread = scales[k] if weights is None else scales[k] / np.sqrt(weights)
+                vectors[k], products = self._draw_vectors(k, vectors[1 - k], trends[k], spread, tau, rng)
+                squares = products[-1, -1]
+                if sweep < _HELD:
+                    continue
+                # Only the product of a factor's two scales matters, so that has the prior, and either side may move it.
+                widths = np.append(factor_widths(*shrinkage, rank) / scales[1 - k][:-1], TYPICAL_SCALE)
+                stretch, squares = draw_stretch(products, scales[k] / widths, freedom, tau, rng)
+                vectors[k] = vectors[k] * stretch.astype(vectors[k].dtype)
+                fitted = regress(design.features, vectors[k], weights)
+                scales[k] = draw_scales(scales[k] * np.abs(stretch), fitted, widths, freedom, rng)
+                trends[k] = fitted.draw_trend(scales[k], rng)
+            if sweep >= _HELD and rank:
+                unit = np.append(scales[0][:-1], 1)  # the rows' factors go back to unit scale
+                for k, stretch in enumerate((1 / unit, unit)):
+                    vectors[k] *= stretch.astype(vectors[k].dtype)
+                    trends[k], scales[k] = trends[k] * stretch, scales[k] * stretch
+                shrinkage = draw_shrinkage(*shrinkage, scales[1][:-1], rng)
             tau = rng.gamma(NOISE_PRIOR[0] + self.n_values / 2) / (NOISE_PRIOR[1] + max(float(squares), 0) / 2)
-            sweep += 1
-            yield State((vectors[0], vectors[1]), list(trends), list(precisions), tau)
+            yield State((vectors[0], vectors[1]), list(trends), list(scales), tau)
+
+    def _draw_vectors(
+        self, k: int, other: np.ndarray, trend: np.ndarray, spread: np.ndarray, tau: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        kind, side, design = np.float32 if tau < _SINGLE_UP_TO else np.float64, self.sides[k], self.designs[k]
+        mean = design.features.astype(kind) @ trend.astype(kind)
+        shapes = mean.shape, *(own.values.shape for _, own in side.short)
+        noise = [rng.standard_normal(shape, kind) for shape in shapes]
+        offsets = design.has_offset, self.designs[1 - k].has_offset
+        return _compiled_side(
+            offsets, side, other.astype(kind, copy=False), mean, spread.astype(kind), noise, kind(tau)
+        )
 
 
 def _draw_weights(
-    design: SideDesign, deviations: np.ndarray, precision: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+    design: SideDesign, vectors: np.ndarray, trend: np.ndarray, scales: np.ndarray, rng: np.random.Generator
+) -> np.ndarray | None:
     """A Student variable is a normal one whose precision is multiplied by a gamma variable."""
-    freedom = design.freedom or np.inf
-    return rng.gamma((freedom + 1) / 2, size=deviations.shape) * 2 / (freedom + precision * deviations**2)
+    if design.freedom is None:
+        return None
+    deviations = (vectors - design.features @ trend) / scales
+    return rng.chisquare(design.freedom + 1, deviations.shape) / (design.freedom + deviations**2)

@@ -27,7 +27,7 @@ def write(result: Factorization, path: PathLike) -> None:
 def _groups(result: Factorization) -> netcdf.Groups:
     ratings, matrix = result.ratings, result.ratings.matrix
     labels = {name: netcdf.labels_as_json(getattr(ratings, name)) for name in ("rows", "columns")}
-    header = netcdf.summary(result, "method noise converged seed versions") | {
+    header = netcdf.summary(result, "method rank noise converged seed _units versions") | {
         "model": netcdf.model_as_json(result.model)
     }
     return {
@@ -43,11 +43,15 @@ def read(tree: xr.DataTree, make: type[Factorization]) -> Factorization:
     rows, columns = netcdf.labels_from(own["rows"]), netcdf.labels_from(own["columns"])
     matrix = sparse.csr_array((own["data"], own["indices"], own["indptr"]), (len(rows), len(columns)))
     matrix.check_format()
+    ratings = Ratings(matrix, rows, columns)
+    sides = SideBelief(**netcdf.values(tree["rows"])), SideBelief(**netcdf.values(tree["columns"]))
+    # Format 1 switched no factor off, and folded nothing in.
+    summary = {"rank": sides[0].vectors.shape[2] - 1, "_units": ratings.moments} | json.loads(tree.attrs["summary"])
     return make(
         netcdf.model_from(tree),
-        Ratings(matrix, rows, columns),
-        _sides=(SideBelief(**netcdf.values(tree["rows"])), SideBelief(**netcdf.values(tree["columns"]))),
+        ratings,
+        _sides=sides,
         tree=netcdf.unnested(tree, "draws"),
         bounds=netcdf.values(tree).get("bounds"),
-        **json.loads(tree.attrs["summary"]),
+        **summary,
     )

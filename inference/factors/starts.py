@@ -51,7 +51,7 @@ def starting_vectors(
     left, right = (own / np.sqrt(np.mean(own**2, 0) + 1e-300) for own in (left, right))
     strength, tau = values[:size] * np.sqrt(1.5), 2.0
     if model.source_df is None or not size:
-        left, right = left * np.sqrt(strength / 2), right * np.sqrt(strength / 2)
+        right = right * strength / 2
     else:
         unmixing = _unmixing(left, model.source_df)
         left, right, tau = (

@@ -3,17 +3,25 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import gammaln
 
 from ...data import Ratings
-from ...models.factors import NOISE_PRIOR, FactorModel, SideDesign
-from ..runtime import in_parallel, report
-from .priors import PriorPosterior, log_gamma_evidence, prior_posterior
+from ...models.factors import NOISE_PRIOR, TYPICAL_SCALE, FactorModel, SideDesign
+from ..runtime import report
+from .conditional import Partners, condition
+from .priors import Regression, integrate_scales, integrate_shrinkage, regress
 
 _MAX_SWEEPS = 1000
 #: The run ends when a sweep gains less than this many nats a value.
 _TOLERANCE = 2e-6
+
+
+class Prior(NamedTuple):
+    """The best Q for one side's trends and scales, given its vectors."""
+
+    regression: Regression
+    precision: np.ndarray  # the mean of each coordinate's 1 / s²
+    log_evidence: float
 
 
 class Factor(NamedTuple):
@@ -24,8 +32,18 @@ class Factor(NamedTuple):
     log_determinant: float  # summed over the lines
     weights: np.ndarray | None
 
-    def prior(self, design: SideDesign) -> PriorPosterior:
-        return prior_posterior(design.features, self.means, self.weights, np.diagonal(self.covariances, 0, 1, 2))
+    def regression(self, design: SideDesign) -> Regression:
+        return regress(design.features, self.means, self.weights, np.diagonal(self.covariances, 0, 1, 2))
+
+    def prior(self, design: SideDesign) -> Prior:
+        fitted = self.regression(design)
+        squares, offset = fitted.squares[:-1], integrate_scales(fitted.squares[-1:], fitted.n_lines, TYPICAL_SCALE)
+        if design.shrinks:
+            log_evidence, precision = integrate_shrinkage(squares, fitted.n_lines)
+        else:
+            log_evidence, precision = -squares.sum() / 2, np.ones(len(squares))
+        log_evidence += offset.log_evidence[0] + fitted.log_constant
+        return Prior(fitted, np.append(precision, offset.precision), log_evidence)
 
     def bound(self, design: SideDesign) -> float:
         """This side's terms: the expected log prior at its best Q, and the entropy."""
@@ -38,8 +56,8 @@ class Factor(NamedTuple):
             value += np.sum(constant + (half + 0.5) * np.log(self.weights) - half * self.weights)
         return float(value)
 
-    def mapped(self, matrix: np.ndarray) -> Factor:
-        """With the factors multiplied by a square `matrix`."""
+    def mapped(self, matrix: np.ndarray) -> "Factor":
+        """With the factors multiplied by a square `matrix`, which must be diagonal if there are weights."""
         full = np.eye(len(matrix) + 1)
         full[:-1, :-1] = matrix
         stretch = 2 * len(self.means) * np.linalg.slogdet(matrix)[1]
@@ -67,48 +85,17 @@ class Updates:
 
     def side(self, k: int, sides: list[Factor], tau: float) -> tuple[Factor, float]:
         """The best Q for side `k` given the other, and the expected sum of squared residuals."""
-        design, own, other, (centre, scale) = self.designs[k], sides[k], sides[1 - k], self.ratings.moments
-        prior, weights, size = own.prior(design), own.weights, own.means.shape[1]
-        mean = design.features @ prior.trend
+        design, own, other = self.designs[k], sides[k], sides[1 - k]
+        prior, weights = own.prior(design), own.weights
+        mean = design.features @ prior.regression.trend
         if design.freedom is not None:
-            leverage = np.einsum("jf,kfg,jg->jk", design.features, prior.covariance, design.features)
+            leverage = np.einsum("jf,kfg,jg->jk", design.features, prior.regression.covariance, design.features)
             squares = prior.precision * ((own.means - mean) ** 2 + np.diagonal(own.covariances, 0, 1, 2)) + leverage
             weights = (design.freedom + 1) / (design.freedom + squares)
-        precision = np.broadcast_to(prior.precision * (1 if weights is None else weights), mean.shape)
-
-        # The other side's regressors (v, 1) and minus its offset, with their second moments.
-        lift = np.zeros((size, size + 1))
-        lift[:-1, :-2], lift[-1, -1] = np.eye(size - 1), -float(self.designs[1 - k].has_offset)
-        first = other.means @ lift + design.has_offset * np.eye(size + 1)[-2]
-        upper = np.triu_indices(size + 1)
-        second = first[:, upper[0]] * first[:, upper[1]] + (lift.T @ other.covariances @ lift)[:, *upper]
-        place = np.zeros((size + 1, size + 1), int)
-        place[upper] = place.T[upper] = np.arange(len(upper[0]))
-        matrix, means, covariances = self.matrices[k], np.empty_like(mean), np.empty((*mean.shape, size))
-
-        def update(lines: slice) -> tuple[float, float]:
-            starts = matrix.indptr[lines.start : lines.stop + 1]
-            values = (matrix.data[starts[0] : starts[-1]].astype(float) - centre) / scale
-            layout, shape = (matrix.indices[starts[0] : starts[-1]], starts - starts[0]), (len(starts) - 1, len(first))
-            gram = (sparse.csr_array((np.ones(len(values)), *layout), shape) @ second)[:, place]
-            crossed = sparse.csr_array((values, *layout), shape) @ first
-            pull = gram[:, :-1, -1] + crossed[:, :-1]
-            information = tau * gram[:, :-1, :-1] + precision[lines, None] * np.eye(size)
-            covariances[lines] = np.linalg.inv(information)
-            target = tau * pull + precision[lines] * mean[lines]
-            found = means[lines] = (covariances[lines] @ target[..., None])[..., 0]
-            squares = values @ values + np.sum(2 * crossed[:, -1] + gram[:, -1, -1]) - 2 * np.sum(pull * found)
-            squares += np.sum(gram[:, :-1, :-1] * (covariances[lines] + found[:, None] * found[..., None]))
-            return squares, -2 * np.log(np.diagonal(np.linalg.cholesky(information), 0, 1, 2)).sum()
-
-        n_pieces = int(
-            max(np.ceil(covariances.size / 2**19), np.ceil(len(self.ratings) / 2**21), 1 + (len(self.ratings) > 20_000))
-        )
-        step = -(-len(mean) // n_pieces)
-        squares, log_determinant = np.sum(
-            in_parallel(update, [slice(low, low + step) for low in range(0, len(mean), step)]), 0
-        )
-        return Factor(means, covariances, log_determinant, weights), max(squares, 0.0)
+        precision = prior.precision * (1 if weights is None else weights)
+        partners = Partners.of(other.means, other.covariances, (design.has_offset, self.designs[1 - k].has_offset))
+        found = condition(self.matrices[k], self.ratings.moments, partners, mean, precision, tau)
+        return Factor(found.means, found.covariances, found.log_determinant, weights), found.squares
 
     def sweep(self, sides: list[Factor], tau: float) -> tuple[list[Factor], float, float]:
         """Update both sides and the noise. It returns them, and the bound in the values' own units."""
@@ -116,25 +103,34 @@ class Updates:
         for k in (0, 1):
             sides[k], squares = self.side(k, sides, tau)
         rate, own = NOISE_PRIOR[1] + squares / 2, self._own_terms(sides)
-        if sides[0].weights is None and sides[0].means.shape[1] > 1:
+        if sides[0].means.shape[1] > 1:
             turned = self._turned(sides)
             sides, own = (turned, better) if (better := self._own_terms(turned)) > own else (sides, own)
-        bound = own + log_gamma_evidence(NOISE_PRIOR, n_values, rate) - n_values * np.log(self.ratings.moments[1])
-        return sides, (NOISE_PRIOR[0] + n_values / 2) / rate, bound
+        shape = NOISE_PRIOR[0] + n_values / 2
+        noise = (
+            NOISE_PRIOR[0] * np.log(NOISE_PRIOR[1]) - gammaln(NOISE_PRIOR[0]) + gammaln(shape) - shape * np.log(rate)
+        )
+        return sides, shape / rate, own + noise - n_values * np.log(np.sqrt(2 * np.pi) * self.ratings.moments[1])
 
     def _own_terms(self, sides: list[Factor]) -> float:
         return sum(side.bound(design) for side, design in zip(sides, self.designs, strict=True))
 
     def _turned(self, sides: list[Factor]) -> list[Factor]:
-        """U → UR and V → VR⁻ᵀ leave the fit alone. Jump to the R that decorrelates both, where updates only creep."""
+        """U → UR and V → VR⁻ᵀ leave the fit alone, so updates only creep along them. Jump to the R that gives U unit
+        scale and, unless it is of sources, decorrelates both and puts the strongest factors first."""
 
         def moments(side: Factor, design: SideDesign) -> np.ndarray:
-            deviations = (side.means - design.features @ side.prior(design).trend)[:, :-1]
-            return deviations.T @ deviations / len(deviations) + side.covariances[:, :-1, :-1].mean(0)
+            trend = side.regression(design).trend[:, :-1]
+            deviations = side.means[:, :-1] - design.features @ trend
+            return deviations.T @ deviations + trend.T @ trend + side.covariances[:, :-1, :-1].sum(0)
 
-        left, right = map(np.linalg.cholesky, map(moments, sides, self.designs, strict=True))
-        rotation, strengths, _ = np.linalg.svd(left.T @ right)
-        turn = np.linalg.solve(left.T, rotation * np.sqrt(strengths))
+        # Stretching U lowers the entropy of V by as much for each of its lines, and the scale of V makes that good.
+        n_rows = len(sides[0].means)
+        if sides[0].weights is None:
+            left, right = map(np.linalg.cholesky, map(moments, sides, self.designs))
+            turn = np.linalg.solve(left.T, np.linalg.svd(left.T @ right)[0]) * np.sqrt(n_rows)
+        else:
+            turn = np.diag(np.sqrt(n_rows / sides[0].regression(self.designs[0]).squares[:-1]))
         return [sides[0].mapped(turn), sides[1].mapped(np.linalg.inv(turn).T)]
 
 

@@ -1,9 +1,7 @@
-"""A sequence of throws, or of counts over time."""
-
-from __future__ import annotations
+"""A series in time: throws, numbers, or a table of counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .counts import Counts, as_counts
+from .counts import Counts, as_counts, in_order_of
 from .errors import InputError, first_names, require_at_most
 from .limits import MAX_DENSE, MAX_THROWS
 from .objects import library_of
 from .readers.hints import are_words
 
 _MAX_FACES = 30_000
+#: The largest die that gamblers use.
+_USUAL_FACES = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Throws:
-    """One face for each step or, for a table, any counts.
+    """One face or number for each step or, for a table, any counts.
 
     Attributes
     ----------
@@ -30,12 +30,18 @@ class Throws:
         The labels. Unlabelled steps are counted from 1.
     codes : array or None
         Each step's face, or −1 if it is unknown. None for a table.
+    numbers : bool
+        Whether the faces are just the numbers that occur, which may as well be counts or measurements.
+    exposure : array or None
+        For counts, each step's population or length of time.
     """
 
     steps: pd.Index
     faces: pd.Index
     codes: np.ndarray | None = None
     table: Counts | None = None
+    numbers: bool = False
+    exposure: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -45,7 +51,7 @@ class Throws:
         """(step, face)."""
         if self.codes is None:
             return self.table  # type: ignore[return-value]
-        known = self.codes >= 0
+        known = self.as_die().codes >= 0  # type: ignore[operator]
         cells = np.ones(known.sum()), self.codes[known], np.concatenate([[0], np.cumsum(known)])
         return Counts(sparse.csr_array(cells, (len(self), len(self.faces))), self.steps, self.faces)
 
@@ -62,14 +68,60 @@ class Throws:
         require_at_most("steps × faces", len(self) * len(self.faces), MAX_DENSE)
         return np.vstack([np.zeros(len(self.faces)), np.cumsum(self.counts.matrix.toarray(), 0)])
 
-    def counts_before(self, steps: np.ndarray) -> np.ndarray:
-        """Some lines of `cumulative`, in rising order, without making the rest."""
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Each step's number."""
         if self.codes is None:
-            return self.cumulative[steps]
-        stretches = np.split(self.codes + 1, steps)[:-1]
-        return np.cumsum([np.bincount(own, minlength=len(self.faces) + 1)[1:] for own in stretches], 0, float)
+            raise InputError("This is a table, and the model needs one number a step. Pass one column (--column).")
+        if self.faces.dtype.kind not in "iufb" or self.codes.min() < 0:
+            raise InputError(f"The model needs numbers, and these are symbols: {first_names(self.faces)}.")
+        return self.faces.to_numpy(float)[self.codes]
+
+    @property
+    def exposures(self) -> np.ndarray:
+        """Each step's exposure, which is one if none was given."""
+        return np.broadcast_to(1.0, len(self)) if self.exposure is None else self.exposure
+
+    @property
+    def fits_a_die(self) -> bool:
+        """Whether these are faces, or whole numbers that an ordinary die could show."""
+        if not self.numbers:
+            return True
+        low, high = self.faces[[0, -1]]
+        return self.faces.dtype.kind != "f" and max(-low, high, high - low + 1) <= _USUAL_FACES
+
+    def as_die(self) -> Throws:
+        """With each number that occurs as a face."""
+        if not self.numbers:
+            return self
+        if self.faces.dtype.kind == "f":
+            raise InputError("Throws are faces, such as 0 and 1 or letters; these are measurements. Bin them first.")
+        return _checked(replace(self, numbers=False))
+
+    def as_numbers(self) -> Throws:
+        """With each face as a number."""
+        _ = self.values  # refuses symbols and tables
+        return self if self.numbers else replace(self, numbers=True)
+
+    def with_exposure(self, exposure: Any) -> Throws:
+        """From one number, one for each step, or a Series by step."""
+        if isinstance(exposure, pd.Series):
+            exposure = in_order_of(self.steps.rename("step") if self.steps.nlevels == 1 else self.steps, exposure)
+        if np.shape(exposure) not in ((), (len(self),)):
+            raise InputError(f"exposure must be one number, or one for each of the {len(self):,} steps.")
+        given = np.broadcast_to(np.asarray(exposure), len(self))
+        array = pd.to_numeric(pd.Series(given), errors="coerce").to_numpy(float, na_value=np.nan)
+        if not (fine := np.isfinite(array) & (array >= 0) & array.any()).all():
+            step = fine.argmin()
+            raise InputError(f"The exposure at {str(self.steps[step])!r} is {str(given[step])!r}; it must be positive.")
+        return replace(self, exposure=array)
 
     def __repr__(self) -> str:
+        if self.numbers:
+            low, high = (self.values.min(), self.values.max())
+            return f"{len(self):,} numbers from {low:,.7g} to {high:,.7g}" + ", with exposures" * (
+                self.exposure is not None
+            )
         kind = "throws" if self.table is None else f"steps with {self.totals.sum():,.10g} counts"
         return f"{len(self):,} {kind} of {len(self.faces):,} faces: {first_names(self.faces, 8)}"
 
@@ -97,16 +149,19 @@ def throws_of(sequence: Any, faces: Sequence[Any] | None = None) -> Throws:
         raise InputError(f"Expected a sequence of throws, not {sequence!r:.60}.")
     require_at_most("throws", len(sequence), MAX_THROWS)
     series = sequence if isinstance(sequence, pd.Series) else pd.Series(sequence, pd.RangeIndex(1, len(sequence) + 1))
-    codes, seen = pd.factorize(series.astype(int) if series.dtype == bool else series)
+    codes, seen = pd.factorize(series)
     if (codes < 0).any():
-        raise InputError(f"The throw at {str(series.index[codes.argmin()])!r} is missing.")
-    if seen.dtype.kind == "f":
-        if (seen % 1 != 0).any():
-            raise InputError("Throws are faces, such as 0 and 1 or letters; these are measurements. Bin them first.")
-        seen = seen.astype(int)
+        raise InputError(f"The value at {str(series.index[codes.argmin()])!r} is missing.")
     if faces is None and isinstance(series.dtype, pd.CategoricalDtype):
         faces = list(series.cat.categories)
-    return _coded(series.index, codes, pd.Index(list(seen)), faces)
+    seen = pd.Index(seen.tolist())
+    numbers = faces is None and seen.dtype.kind in "iuf"
+    if seen.dtype.kind == "f" and not (fine := np.abs(seen) < 1e150).all():
+        step = np.argmin(fine[codes])
+        raise InputError(f"The value at {str(series.index[step])!r} is {series.iloc[step]}, which is too large.")
+    if seen.dtype.kind == "b" or (seen.dtype.kind == "f" and np.all((seen % 1 == 0) & (np.abs(seen) < 2**53))):
+        seen = seen.astype(int)
+    return _coded(series.index, codes, seen, faces, numbers=numbers)
 
 
 def throws_of_text(text: str, faces: Sequence[Any] | None = None, unknown: str = "") -> Throws:
@@ -122,21 +177,28 @@ def throws_of_text(text: str, faces: Sequence[Any] | None = None, unknown: str =
     return _coded(pd.RangeIndex(1, len(codes) + 1), codes, labels, faces, list(unknown))
 
 
-def _coded(steps: pd.Index, codes: np.ndarray, seen: pd.Index, faces: Any, unknown: Sequence[str] = ()) -> Throws:
-    require_at_most("faces", len(seen), _MAX_FACES)
+def _coded(
+    steps: pd.Index, codes: np.ndarray, seen: pd.Index, faces: Any, unknown: Sequence[str] = (), *, numbers: bool = False
+) -> Throws:
     known = seen[~seen.isin(unknown)]
-    if faces is None:
-        faces = [0, 1] if known.isin([0, 1]).all() else sorted(known, key=lambda face: (isinstance(face, str), face))
-    if not (faces := pd.Index(list(faces))).is_unique:
+    if faces is None and known.isin([0, 1]).all():
+        faces = [0, 1]
+    elif faces is None:
+        faces = known.sort_values() if numbers else sorted(known, key=lambda face: (isinstance(face, str), face))
+    if not (faces := faces if isinstance(faces, pd.Index) else pd.Index(list(faces))).is_unique:
         raise InputError("The faces repeat.")
-    if len(strange := known.difference(faces, sort=False)):
+    places = (faces.astype(int) if faces.dtype == bool else faces).get_indexer(seen)  # True is 1, as in Python
+    if len(strange := seen[(places < 0) & ~seen.isin(unknown)]):
         raise InputError(f"The throws hold {first_names(strange)}, which the faces {first_names(faces, 8)} lack.")
-    return _checked(Throws(steps, faces, faces.get_indexer(seen).astype(np.int16)[codes]))
+    kind = np.int16 if len(faces) <= _MAX_FACES else np.int32
+    return _checked(Throws(steps, faces, places.astype(kind)[codes], None, numbers))
 
 
 def _checked(throws: Throws) -> Throws:
     if len(throws) < 2:
         raise InputError("A change needs at least two throws.")
-    if len(throws.faces) < 2:
+    if not throws.numbers and throws.codes is not None:
+        require_at_most("faces", len(throws.faces), _MAX_FACES)
+    if not throws.numbers and len(throws.faces) < 2:
         raise InputError("Only one face came up. Name them all with faces= (--faces).")
     return throws

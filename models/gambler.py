@@ -3,8 +3,6 @@
 Their data are a sequence of throws, or a table whose rows are counts in time order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,8 +18,9 @@ from scipy.special import gammaln, logsumexp, xlogy
 
 from ..data import Counts, InputError, Throws, as_throws
 from .base import Curvature, Design, Model, Params, Program, Rows, Summary, Symmetry, Table
-from .kernels import segments
 from .parts.factory import require_precision
+from .segments.die import Die, per_face, pseudocounts
+from .segments.recursion import log_splits
 from .specs import register
 
 
@@ -30,24 +29,6 @@ class Steps(NamedTuple):
     before: Any  # (step − 1, face): the first die's counts, for each place of the change
     log_coefficient: Any  # (step,)
     log_position_prior: Any  # (step − 1,)
-
-
-def per_face(name: str, values: Any, faces: Any) -> np.ndarray:
-    """One number for each face, from one for all, a list in the faces' order, or a dict or Series by face."""
-    if hasattr(values, "keys"):
-        if set(values.keys()) != set(faces):
-            raise InputError(f"{name} must name exactly the faces {list(faces)}.")
-        values = [values[face] for face in faces]
-    array = np.asarray(values, float)
-    if array.shape not in ((), (len(faces),)) or not np.all(np.isfinite(array) & (array >= 0)):
-        raise InputError(f"{name} must be one number, or one for each of the {len(faces)} faces; none negative.")
-    return np.broadcast_to(array, len(faces)).copy()
-
-
-def pseudocounts(alpha: Any, faces: Any) -> np.ndarray:
-    if not np.all((array := per_face("alpha", alpha, faces)) >= 1e-12):
-        raise InputError("alpha must be positive.")
-    return array
 
 
 def log_position_weights(weights: ArrayLike | None, n_steps: int) -> np.ndarray:
@@ -245,9 +226,8 @@ class UnknownDie(_Gambler):
     dice = ("q",)
 
     def log_marginal(self, throws: Throws) -> float:
-        return (
-            segments.log_whole(throws.totals, pseudocounts(self.alpha, throws.faces)) + log_coefficients(throws).sum()
-        )
+        die = Die(pseudocounts(self.alpha, throws.faces))
+        return float(die.log_marginals(throws.totals[None])[0] + log_coefficients(throws).sum())
 
 
 @register()
@@ -267,21 +247,17 @@ class ChangeOfDie(_Gambler):
 
     dice = ("first", "second")
 
-    def log_joint(self, log_dice: Any, table: Steps) -> Array:
+    def _log_joint(self, dice: Params, table: Steps) -> Array:
         """log P(a) + log P(throws | a, the dice), for each a, without the coefficients."""
-        log_first, log_second = log_dice
+        log_first, log_second = (jnp.log(dice[name]) for name in self.dice)
         return table.log_position_prior + table.before @ (log_first - log_second) + table.counts.sum(0) @ log_second
 
-    def position_probabilities(self, dice: Params, table: Steps) -> Array:
-        return jax.nn.softmax(self.log_joint([jnp.log(dice[name]) for name in self.dice], table))
-
     def log_likelihood(self, dice: Params, table: Steps) -> Array:
-        log_joint = self.log_joint([jnp.log(dice[name]) for name in self.dice], table)
-        return jax.nn.logsumexp(log_joint) + table.log_coefficient.sum()
+        return jax.nn.logsumexp(self._log_joint(dice, table)) + table.log_coefficient.sum()
 
     def _changed(self, dice: Params, table: Steps) -> Array:
         """The probability that each step is of the second die."""
-        return jnp.pad(jnp.cumsum(self.position_probabilities(dice, table)), (1, 0)).clip(0, 1)
+        return jnp.pad(jnp.cumsum(jax.nn.softmax(self._log_joint(dice, table))), (1, 0)).clip(0, 1)
 
     def step_dice(self, dice: Params, table: Steps) -> Array:
         return dice["first"] + self._changed(dice, table)[:, None] * (dice["second"] - dice["first"])
@@ -306,11 +282,8 @@ class ChangeOfDie(_Gambler):
 
     def log_marginals(self, throws: Throws) -> np.ndarray:
         """log P(a, throws) for each a, with the dice integrated out."""
-        alpha, weights = pseudocounts(self.alpha, throws.faces), log_position_weights(self.position_prior, len(throws))
-        values = np.cumsum(segments.split_gains(throws, alpha)[:-1])
-        if self.position_prior is None:
-            return values + (UnknownDie(alpha).log_marginal(throws) - np.log(len(values)))
-        return values + weights + (UnknownDie(alpha).log_marginal(throws) - logsumexp(weights))
+        die, weights = Die(pseudocounts(self.alpha, throws.faces)), log_position_weights(self.position_prior, len(throws))
+        return log_splits(die, throws)[1] + weights - logsumexp(weights) + log_coefficients(throws).sum()
 
     def log_marginal(self, throws: Throws) -> float:
         return float(logsumexp(self.log_marginals(throws)))

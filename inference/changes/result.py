@@ -1,7 +1,6 @@
-"""What is known of a sequence's changes."""
+"""What is known of a series' changes."""
 
-from __future__ import annotations
-
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,29 +14,31 @@ from ...data import InputError, Throws
 from ...data.errors import require_integer
 from ...data.files import PathLike
 from ...models import KnownDie
-from .. import betas
 from ..labels import versions
 from ..text import Printable, plain, table_text
 from .approximate import Approximation
-from .exact import Cuts
+from .exact import Exact
+from .mixtures import Mixtures
 
 if TYPE_CHECKING:
     import xarray as xr
 
-#: A bias's marginal is a mixture over places. Beyond this many that matter, it takes evenly spaced quantiles.
-_MOST_PLACES = 20_000
+#: A parameter's marginal is a mixture. Beyond this many components that matter, it takes evenly spaced quantiles.
+_MOST_COMPONENTS = 4000
+_FORMATS = {"log_marginal_likelihood": ",.3f", "log_bayes_factor": ",.3f", "probability": ".4f"}
+_METHODS = {"exact": "exactly", "gibbs": "by Gibbs sampling", "nuts": "by NUTS", "variational": "by variational Bayes"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChangePoints(Printable):
-    """The result of `change_points`. A change is named by the label of the first step of the new die.
+    """The result of `change_points`. A change is named by the label of the first step of the new segment.
 
-    The marginal likelihoods are exact for every `method`; the positions and the biases are the method's own.
+    The marginal likelihoods are exact for every `method`; the positions and the parameters are the method's own.
     """
 
-    _cuts: Cuts
+    _exact: Exact
     method: str
-    known_die: KnownDie
+    known_die: KnownDie | None
     #: The prior probability of each number of changes.
     prior: np.ndarray
     seed: int
@@ -46,15 +47,27 @@ class ChangePoints(Printable):
 
     @property
     def throws(self) -> Throws:
-        return self._cuts.throws
+        return self._exact.throws
+
+    @property
+    def model(self) -> str:
+        """One of "die", "poisson", "negative-binomial" and "normal"."""
+        return self._exact.segment.name
+
+    @property
+    def segment_prior(self) -> dict[str, Any]:
+        """The settings of each segment's prior, whether given or taken from the series."""
+        segment = self._exact.segment
+        return {name: copy(getattr(segment, name)) for name in segment.setting_names()}
 
     @property
     def converged(self) -> bool:
+        """For a sampler, whether R-hat is at most 1.01 and there are at least 400 effective draws."""
         return self._approximation is None or self._approximation.converged
 
     @property
     def tree(self) -> xr.DataTree:
-        """The draws of Gibbs sampling or NUTS, for ArviZ."""
+        """The draws of Gibbs sampling or NUTS, for ArviZ. The group ``warmup_posterior`` has the burn-in."""
         if self._approximation is None or self._approximation.tree is None:
             raise InputError("Only the methods 'gibbs' and 'nuts' have draws for ArviZ; draw() gives exact ones.")
         return self._approximation.tree
@@ -70,15 +83,15 @@ class ChangePoints(Printable):
 
     @property
     def log_marginal_likelihood(self) -> pd.Series:
-        """log P(throws | k changes), by k."""
-        return pd.Series(self._cuts.log_marginals.copy(), name="log_marginal_likelihood").rename_axis("changes")
+        """log P(series | k changes), by k."""
+        return pd.Series(self._exact.log_marginals.copy(), name="log_marginal_likelihood").rename_axis("changes")
 
     @property
     def probabilities(self) -> pd.Series:
-        """P(k changes | throws), by k, with the dice unknown."""
+        """P(k changes | series), by k."""
         with np.errstate(divide="ignore"):
             return pd.Series(
-                special.softmax(self._cuts.log_marginals + np.log(self.prior)), name="probability"
+                special.softmax(self._exact.log_marginals + np.log(self.prior)), name="probability"
             ).rename_axis("changes")
 
     @property
@@ -91,11 +104,13 @@ class ChangePoints(Printable):
         return float(self.log_marginal_likelihood[first] - self.log_marginal_likelihood[second])
 
     def models(self, prior: ArrayLike = (1, 1, 1)) -> pd.DataFrame:
-        """The lecture's three models, under `prior` weights. The Bayes factors are against the unknown die."""
+        """The lecture's three models of a die, under `prior` weights. The Bayes factors are against the unknown die."""
+        if self.known_die is None:
+            raise InputError(f"models() compares dice. For the model {self.model!r}, see probabilities.")
         weights = np.asarray(prior, float)
         if weights.shape != (3,) or not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.any()):
             raise InputError("prior needs a weight, zero or more, for each of the three models.")
-        values = np.array([self.known_die.log_marginal(self.throws), *self._cuts.log_marginals[:2]])
+        values = np.array([self.known_die.log_marginal(self.throws), *self._exact.log_marginals[:2]])
         with np.errstate(divide="ignore"):
             probability = special.softmax(values + np.log(weights))
         columns = {
@@ -109,29 +124,35 @@ class ChangePoints(Printable):
 
     def _places(self, n_changes: int) -> np.ndarray:
         require_integer("n_changes", n_changes, 1)
-        if n_changes > self._cuts.max_changes:
-            raise InputError(f"At most {self._cuts.max_changes} changes were allowed; raise max_changes.")
-        return self._cuts.places(n_changes) if self._approximation is None else self._approximation.places[None]
+        if n_changes > self._exact.max_changes:
+            raise InputError(f"At most {self._exact.max_changes} changes were allowed; raise max_changes.")
+        return self._exact.places(n_changes) if self._approximation is None else self._approximation.places[None]
 
     def positions(self, n_changes: int | None = None) -> pd.Series:
         """The probability of a change at each step, given `n_changes`; or by default, given that there is any."""
-        if n_changes is None and self._cuts.max_changes > 1:
+        if n_changes is None and self._exact.max_changes > 1:
             with np.errstate(divide="ignore"):
-                shares = special.softmax(self._cuts.log_marginals[1:] + np.log(self.prior[1:] + 1e-300))
+                shares = special.softmax(self._exact.log_marginals[1:] + np.log(self.prior[1:] + 1e-300))
             values = sum(share * self._places(k).sum(0) for k, share in enumerate(shares, 1) if share > 1e-14)
         else:
             values = self._places(1 if n_changes is None else n_changes).sum(0)
         return pd.Series(values, self.throws.steps[1:], name="probability")
 
+    def _best(self, n_changes: int) -> np.ndarray:
+        places = self._places(n_changes)
+        return places.argmax(1) if n_changes == 1 else self._exact.best(n_changes)
+
     def to_frame(self, n_changes: int | None = None, level: float = 0.9) -> pd.DataFrame:
-        """Each change's most probable ``position``, that step's ``probability``, and an equal-tailed interval.
+        """The changes of the most probable segmentation: each one's ``position``, the ``probability`` of a change at
+        that very step, and an equal-tailed interval for the first change, the second and so on.
 
         `n_changes` defaults to the most probable number, or to one if that is none.
         """
-        lines, steps = [], self.throws.steps[1:]
-        for places in self._places(max(self.n_changes, 1) if n_changes is None else n_changes):
-            ends = np.searchsorted(np.cumsum(places)[:-1], [(1 - level) / 2, (1 + level) / 2])
-            lines.append((steps[places.argmax()], places.max(), *steps[ends]))
+        n_changes, steps = max(self.n_changes, 1) if n_changes is None else n_changes, self.throws.steps[1:]
+        places, lines = self._places(n_changes), []
+        for best, own in zip(self._best(n_changes), places, strict=True):
+            ends = np.searchsorted(np.cumsum(own)[:-1], _tails(level))
+            lines.append((steps[best], places[:, best].sum(), *steps[ends]))
         return pd.DataFrame(
             lines, pd.RangeIndex(1, len(lines) + 1, name="change"), ["position", "probability", "lower", "upper"]
         )
@@ -145,47 +166,72 @@ class ChangePoints(Printable):
         numbers = (
             rng.choice(len(self.prior), size, p=self.probabilities) if n_changes is None else np.full(size, n_changes)
         )
-        return [self.throws.steps[places + 1].tolist() for places in self._cuts.draw(numbers, rng)]
+        return [self.throws.steps[places + 1].tolist() for places in self._exact.draw(numbers, rng)]
 
-    # -- The two dice of a single change
+    # -- What the segments are like
+
+    @property
+    def dispersion(self) -> float:
+        """The negative binomial's posterior mean φ, or else zero. A count of mean m has the variance m + φm²."""
+        weights = sum(share * self._exact.node_probabilities(k) for k, share in self.probabilities.items())
+        return float(self._exact.dispersions @ weights)
+
+    def _given(self, statistics: np.ndarray) -> list[Mixtures]:
+        """The posteriors of segments that have these statistics, (segment, statistic)."""
+        exact = self._exact
+        values = [node.segment.log_marginals(statistics).sum() + node.log_constant for node in exact.nodes]
+        segment, weights = exact.segment.given(exact.dispersions), special.softmax(exact.log_node_weights + values)
+        return [Mixtures(segment, own[:, None].repeat(len(weights), 1), weights) for own in statistics]
+
+    def segments(self, n_changes: int | None = None) -> pd.DataFrame:
+        """The most probable segmentation: each segment's ``first`` and ``last`` step, and the posterior means of its
+        parameters given those ends. `n_changes` defaults to the most probable number, which may be none."""
+        n_changes, steps = self.n_changes if n_changes is None else n_changes, self.throws.steps
+        starts = np.zeros(0, int) if n_changes == 0 else self._best(n_changes) + 1
+        means = [own.mean() for own in self._given(self._exact.segment.summed(self.throws, starts))]
+        ends = {"first": list(steps[np.r_[0, starts]]), "last": list(steps[np.r_[starts, 0] - 1])}
+        frame = pd.concat([pd.DataFrame(ends), pd.DataFrame(means, columns=self._labels)], axis=1)
+        return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="segment"))
 
     @cached_property
-    def _dirichlets(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mixture that is each die's marginal: parameters, (die, face, component), and weights."""
-        if self._approximation is not None and self._approximation.dice is not None:
-            return self._approximation.dice[..., None], np.ones(1)
-        probabilities = self._places(1)[0]
-        places = np.flatnonzero(probabilities > 1e-16)
-        weights = probabilities[places]
-        if len(places) > _MOST_PLACES:
-            chosen = np.searchsorted(np.cumsum(weights), (np.arange(_MOST_PLACES) + 0.5) / _MOST_PLACES)
-            chosen, weights = np.unique(chosen, return_counts=True)
-            places = places[chosen]
-        before = self.throws.counts_before(places + 1)
-        both = np.stack([before, np.maximum(self.throws.totals - before, 0)]) + self._cuts.alpha
-        return both.mT, weights / weights.sum()
+    def _mixtures(self) -> list[Mixtures]:
+        """Given one change, the posteriors of the first segment and the second."""
+        if self._approximation is not None and self._approximation.statistics is not None:
+            return self._given(self._approximation.statistics)
+        exact, probabilities = self._exact, self._places(1)[0]
+        places, weights = _thinned(probabilities)
+        joint = weights * special.softmax(exact.log_nodes_given(places), 0)
+        chosen, weights = _thinned(joint.ravel())
+        nodes, columns = np.unravel_index(chosen, joint.shape)
+        pieces, segment = exact.segment.summed(self.throws, places + 1), exact.segment.given(exact.dispersions[nodes])
+        both = np.cumsum(pieces, 0)[:-1], np.cumsum(pieces[::-1], 0)[-2::-1]
+        return [Mixtures(segment, own[columns].T, weights) for own in both]
 
     @property
-    def _dice_index(self) -> pd.MultiIndex:
-        return pd.MultiIndex.from_product([["first", "second"], self.throws.faces], names=["die", "face"])
+    def _labels(self) -> list[Any]:
+        return self._exact.segment.labels(self.throws)
 
     @property
-    def _betas(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        u, weights = self._dirichlets
-        return u.reshape(-1, len(weights)), (u.sum(1, keepdims=True) - u).reshape(-1, len(weights)), weights
+    def _index(self) -> pd.MultiIndex:
+        names = ["die", "face"] if self.model == "die" else ["segment", "parameter"]
+        return pd.MultiIndex.from_product([["first", "second"], self._labels], names=names)
 
-    def biases(self, level: float = 0.9) -> pd.DataFrame:
-        """Given one change, each face's probability on each die: its ``mean`` and an equal-tailed interval."""
-        a, b, weights = self._betas
-        lower, upper = (betas.quantile(a, b, weights, tail) for tail in ((1 - level) / 2, (1 + level) / 2))
-        return pd.DataFrame({"mean": a / (a + b) @ weights, "lower": lower, "upper": upper}, self._dice_index)
+    def parameters(self, level: float = 0.9) -> pd.DataFrame:
+        """Given one change, wherever it is, each segment's parameters: their ``mean`` and an equal-tailed interval.
 
-    def bias_density(self, values: ArrayLike) -> pd.DataFrame:
-        """Given one change, the marginal density of each face's probability on each die, at `values`."""
-        (a, b, weights), values = self._betas, np.atleast_1d(values)
-        normaliser = special.betaln(a, b)
-        lines = [np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - normaliser) @ weights for x in values]
-        return pd.DataFrame(lines, values, self._dice_index)
+        They are a die's probability of each face, the ``rate`` of counts, or the ``mean`` and ``sd`` of measurements.
+        """
+        lines = [np.column_stack([own.mean(), *map(own.quantile, _tails(level))]) for own in self._mixtures]
+        return pd.DataFrame(np.vstack(lines), self._index, ["mean", "lower", "upper"])
+
+    def parameter_density(self, values: ArrayLike) -> pd.DataFrame:
+        """Given one change, the marginal density of each of the `parameters`, at `values`."""
+        values = np.atleast_1d(values)
+        lines = [np.concatenate([own.density(value) for own in self._mixtures]) for value in values]
+        return pd.DataFrame(lines, values, self._index)
+
+    #: The lecture calls a die's parameters its biases.
+    biases, bias_density = parameters, parameter_density
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file, atomically, that `load` reads."""
@@ -193,31 +239,61 @@ class ChangePoints(Printable):
 
         write(self, path)
 
-    def __repr__(self) -> str:
-        formats = {"log_marginal_likelihood": ",.3f", "log_bayes_factor": ",.3f", "probability": ".4f"}
-        lines, number = [repr(self.throws), ""], max(self.n_changes, 1)
-        if self._cuts.max_changes == 1:
-            lines.append(table_text(self.models(), formats))
+    def _how_many(self) -> list[str]:
+        if self.model == "die" and self._exact.max_changes == 1:
+            return [table_text(self.models(), _FORMATS)]
+        lines = [table_text(pd.concat([self.log_marginal_likelihood, self.probabilities], axis=1), _FORMATS)]
+        if self.n_changes == self._exact.max_changes < len(self.throws) - 1:
+            lines.append("The most probable number is the largest allowed, so there may be more; see max_changes.")
+        return lines
+
+    def _where(self, number: int) -> list[str]:
+        run, tree = _METHODS[self.method], self._approximation and self._approximation.tree
+        if tree is not None and "ess" in tree.attrs:
+            run += f", R-hat {tree.attrs['r_hat']:.3f}, {tree.attrs['ess']:,.0f} effective draws"
+        given = f"Given {number} change{'s' * (number > 1)}, {run}{', NOT CONVERGED' * (not self.converged)}"
+        lines = [f"{given} (the first step of each new segment, with a 90% interval):"]
+        lines.append(table_text(_as_text(self.to_frame(), "position", "lower", "upper"), _FORMATS))
+        return lines + [tree.attrs["problems"]] if tree is not None and not self.converged else lines
+
+    def _what(self, number: int) -> list[str]:
+        if len(self._labels) > 20:
+            return []
+        spec = ".4f" if self.model == "die" else ",.5g"
+        if number == 1:
+            means = pd.Series(np.concatenate([own.mean() for own in self._mixtures]), self._index)
+            lines = ["", table_text(means.unstack(sort=False), spec)]
         else:
-            lines.append(table_text(pd.concat([self.log_marginal_likelihood, self.probabilities], axis=1), formats))
-            if self.n_changes == self._cuts.max_changes < len(self.throws) - 1:
-                lines.append("The most probable number is the largest allowed, so there may be more.")
-        how = {
-            "exact": "exactly",
-            "gibbs": "by Gibbs sampling",
-            "nuts": "by NUTS",
-            "variational": "by variational Bayes",
-        }
-        given = (
-            f"Given {number} change{'s' * (number > 1)}, {how[self.method]}{', NOT CONVERGED' * (not self.converged)}"
-        )
-        lines += ["", f"{given} (the first step of each new die, with a 90% interval):"]
-        frame = self.to_frame()
-        lines.append(
-            table_text(
-                frame.assign(**{name: frame[name].map(plain) for name in ("position", "lower", "upper")}), formats
-            )
-        )
-        if number == 1 and len(self.throws.faces) <= 20:
-            lines += ["", table_text(self.biases()["mean"].unstack(sort=False), ".4f")]
-        return "\n".join(lines)
+            frame = self.segments()
+            frame.columns = ["from step", "to step", *frame.columns[2:]]
+            lines = ["", table_text(_as_text(frame, "from step", "to step"), dict.fromkeys(self._labels, spec))]
+        if self.dispersion:
+            lines.append(f"Dispersion {self.dispersion:.2g}: a count of mean m has the variance m + {self.dispersion:.2g} m².")
+        return lines
+
+    def __repr__(self) -> str:
+        lines, number = [repr(self.throws), f"Model: {self.model}; {self._exact.segment}"], max(self.n_changes, 1)
+        if self.model == "die" and self.throws.numbers:
+            lines.append('Each number is taken as a face. For counts, use model="poisson" or "negative-binomial" (--model).')
+        return "\n".join([*lines, "", *self._how_many(), "", *self._where(number), *self._what(number)])
+
+
+def _tails(level: float) -> tuple[float, float]:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, as 0.9 does, not {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
+def _thinned(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The components that matter, and their weights."""
+    kept = np.flatnonzero(probabilities > 1e-16)
+    if len(kept) <= _MOST_COMPONENTS:
+        return kept, probabilities[kept]
+    cumulative = np.cumsum(probabilities[kept])
+    levels = (np.arange(_MOST_COMPONENTS) + 0.5) / _MOST_COMPONENTS * cumulative[-1]
+    chosen, repeats = np.unique(np.searchsorted(cumulative, levels), return_counts=True)
+    return kept[chosen], repeats / _MOST_COMPONENTS
+
+
+def _as_text(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
+    return frame.assign(**{name: frame[name].map(plain) for name in names})

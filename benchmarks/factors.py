@@ -1,8 +1,9 @@
-"""Factor models beside smurff. Usage: python benchmarks/factors.py accuracy | sweeps | netflix"""
+"""Factor models beside smurff. Usage: python benchmarks/factors.py accuracy | noise | sweeps | large | netflix"""
 
 import resource
 import sys
 import time
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,7 +14,6 @@ import dicefactory as dice
 from dicefactory.data import as_ratings
 from dicefactory.inference.factors.gibbs import Sampler
 from dicefactory.inference.factors.starts import starting_vectors
-from dicefactory.inference.runtime import in_parallel
 
 
 def movielens():
@@ -41,62 +41,82 @@ def synthetic(size, n_rows, n_columns):
     return pd.DataFrame({"row": rows, "column": columns, "value": values}, copy=False)
 
 
+def rmse(result, test):
+    return np.sqrt(np.mean((result.predict(test.userId, test.movieId)["mean"] - test.rating.to_numpy()) ** 2))
+
+
 def accuracy():
+    """Then every fifth user, or every fifth film, is left out of a fit and folded in."""
     train, test = movielens()
-    for method in ("gibbs", "variational"):
-        start = time.perf_counter()
+    for method in ("variational", "gibbs"):
+        start = time.process_time()
         result = dice.factorize(train, method=method)
-        seconds, predicted, truth = (
-            time.perf_counter() - start,
-            result.predict(test.userId, test.movieId),
-            test.rating.to_numpy(),
-        )
-        covered = np.mean((predicted["lower"] <= truth) & (truth <= predicted["upper"]))
-        print(
-            f"{method}: RMSE {np.sqrt(np.mean((predicted['mean'] - truth) ** 2)):.4f}; "
-            f"90% intervals cover {covered:.1%}; {seconds:.1f} s cold; converged: {result.converged}"
-        )
+        seconds, predicted = time.process_time() - start, result.predict(test.userId, test.movieId)
+        covered = np.mean((predicted["lower"] <= test.rating.to_numpy()) & (test.rating.to_numpy() <= predicted["upper"]))
+        print(f"{result!r}\nRMSE {rmse(result, test):.4f}; 90% intervals cover {covered:.1%}; {seconds:.1f} CPU s")
+        for side in ("userId", "movieId"):
+            late, theirs = train[side] % 5 == 0, test[test[side] % 5 == 0]
+            without = dice.factorize(train[~late], method=method, draws=300)
+            start = time.process_time()
+            folded = without.fold_in(train[late])
+            print(
+                f"A fifth of {side} folded in, in {time.process_time() - start:.1f} CPU s: RMSE {rmse(folded, theirs):.4f}; "
+                f"refitted {rmse(result, theirs):.4f}; from the prior {rmse(without, theirs):.4f}",
+                flush=True,
+            )
 
 
-def our_sweep(ratings, rank, n_sweeps):
-    """The default two chains, one on each core: seconds for each sweep made."""
+def noise():
+    """Default runs with twice the true rank. The ratio is to the standard deviation of the noise that was added."""
+    problems = [((60, 40), 1, 0.4, 0.5), ((100, 60), 3, 0.5, 0.4), ((400, 150), 3, 0.6, 0.15)]
+    for shape, rank, sd, share in [*problems, ((300, 200), 5, 0.5, 0.1), ((1000, 500), 5, 1.0, 0.03)]:
+        for seed in range(2):
+            rng, start = np.random.default_rng(seed), time.process_time()
+            added, seen = rng.normal(0, sd, shape), rng.random(shape) < share
+            whole = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1])) + rng.normal(3, 0.5, shape[1])
+            result = dice.factorize(np.where(seen, whole + added, np.nan), 2 * rank)
+            print(
+                f"{shape}, {share:.0%} seen, rank {rank}: noise × {result.noise / added[seen].std():.3f}; "
+                f"rank {result.rank}; converged: {result.converged}, with {result.tree.posterior.sizes['draw']} draws "
+                f"a chain; {time.process_time() - start:.1f} CPU s",
+                flush=True,
+            )
+
+
+def our_chain(ratings, rank):
+    """A function that makes one sweep. The first ten sweeps leave the scales alone, so they are passed over."""
     model, rng = dice.FactorModel(rank), np.random.default_rng(0)
-    sampler, start = Sampler(model, ratings), starting_vectors(model, ratings, rng)
-    chains = [sampler.chain(*start, own) for own in rng.spawn(2)]
-    for length in (12 if n_sweeps > 10 else 1, n_sweeps):
-        began = time.perf_counter()
-        in_parallel(lambda chain: sum(1 for _ in islice(chain, length)), chains)  # noqa: B023
-    return (time.perf_counter() - began) / (2 * n_sweeps)
+    chain = Sampler(model, ratings).chain(*starting_vectors(model, ratings, rng), rng)
+    sum(1 for _ in islice(chain, 11))
+    return chain.__next__
 
 
-def their_sweep(ratings, rank, n_sweeps):
-    """One chain on two threads."""
+def their_chain(ratings, rank):
     import smurff
 
     matrix = sparse.coo_matrix(ratings.matrix, dtype=float)
     matrix.data -= matrix.data.mean()
-    session = smurff.TrainSession(num_latent=rank, num_threads=2, burnin=1000, nsamples=1, seed=1, verbose=0)
+    session = smurff.TrainSession(num_latent=rank, num_threads=1, burnin=1000, nsamples=1, seed=1, verbose=0)
     session.setTrain(matrix, smurff.AdaptiveNoise())
     session.init()
     session.step()
-    began = time.perf_counter()
+    return session.step
+
+
+def seconds_a_sweep(sweep, n_sweeps):
+    began = time.process_time()
     for _ in range(n_sweeps):
-        session.step()
-    return (time.perf_counter() - began) / n_sweeps
+        sweep()
+    return (time.process_time() - began) / n_sweeps
 
 
-def sweeps():
-    for name, table, n_sweeps in (
-        ("MovieLens", movielens()[0], 50),
-        ("ten million", synthetic(10**7, 70_000, 10_000), 2),
-    ):
-        ratings = as_ratings(table)
-        for rank in (10, 32):
-            ours, theirs = our_sweep(ratings, rank, n_sweeps), their_sweep(ratings, rank, n_sweeps)
-            print(
-                f"{name}, rank {rank}: {ours:.4f} s a sweep; smurff {theirs:.4f} s; {theirs / ours:.1f} times as fast",
-                flush=True,
-            )
+def sweeps(large=False):
+    """CPU seconds of one chain. Run it on one core."""
+    ratings, n_sweeps = (as_ratings(synthetic(10**7, 70_000, 10_000)), 1) if large else (as_ratings(movielens()[0]), 10)
+    for rank in (10, 32):
+        both = our_chain(ratings, rank), their_chain(ratings, rank)
+        ours, theirs = np.median([[seconds_a_sweep(own, n_sweeps) for own in both] for _ in range(3)], 0)
+        print(f"{ratings!r}, rank {rank}: {ours:.4f} s; smurff {theirs:.4f} s; {theirs / ours:.1f} times as fast", flush=True)
 
 
 def netflix():
@@ -119,4 +139,4 @@ def netflix():
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        {"accuracy": accuracy, "sweeps": sweeps, "netflix": netflix}[name]()
+        {"accuracy": accuracy, "noise": noise, "sweeps": sweeps, "large": partial(sweeps, True), "netflix": netflix}[name]()

@@ -1,5 +1,6 @@
 """Real rates and sequences. `example` has the tables of counts."""
 
+import gzip
 import hashlib
 import json
 from pathlib import Path
@@ -56,6 +57,16 @@ def kidney_cancer(path: PathLike | None = None) -> pd.DataFrame:
         name: table[column] + table[f"{column}.2"] for name, column in (("deaths", "dc"), ("person_years", "pop"))
     }
     return pd.DataFrame({"state": table["state"].str.title(), "fips": table["fips"].map("{:05}".format), **totals})
+
+
+def us_county_shapes() -> dict[str, list[np.ndarray]]:
+    """The outlines of the 48 contiguous states' counties in 2010, as arrays of (longitude, latitude), by FIPS code.
+
+    >>> len(us_county_shapes())
+    3109
+    """
+    shapes = json.loads(gzip.decompress((_FOLDER / "us_counties.json.gz").read_bytes()))
+    return {county: [np.array(ring) for ring in rings] for county, rings in shapes.items()}
 
 
 def coal() -> pd.Series:

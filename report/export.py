@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from ..data import Counts, Ratings, Throws
@@ -32,7 +33,7 @@ def described(data: Counts | Throws | Ratings | pd.DataFrame) -> str:
 
 def input_record(data: Counts | Throws | Ratings | pd.DataFrame) -> dict[str, Any]:
     if isinstance(data, Throws):
-        return {"steps": len(data), "faces": data.faces.tolist()}
+        return {"steps": len(data), "faces": data.faces.tolist() if data.fits_a_die else None}
     if isinstance(data, Ratings):
         return {"values": len(data), "rows": len(data.rows), "columns": len(data.columns)}
     if isinstance(data, pd.DataFrame):
@@ -56,12 +57,14 @@ def rates_record(rates: Rates) -> dict[str, Any]:
 
 
 def changes_record(result: ChangePoints, test: RatioTest | None) -> dict[str, Any]:
-    return _fields(result, "method converged n_changes seed versions") | {
+    return _fields(result, "model method converged n_changes dispersion seed versions") | {
+        "segment_prior": {name: np.asarray(value).tolist() for name, value in result.segment_prior.items()},
         "log_marginal_likelihood": result.log_marginal_likelihood.tolist(),
         "probabilities": result.probabilities.tolist(),
-        "models": _lines(result.models()),
+        "models": _lines(result.models()) if result.model == "die" else None,
         "changes": _lines(result.to_frame()),
-        "biases": _lines(result.biases()) if result.n_changes <= 1 else None,
+        "segments": _lines(result.segments()),
+        "biases" if result.model == "die" else "parameters": _lines(result.parameters()) if result.n_changes <= 1 else None,
         "test": test and _fields(test, "statistic p_value error chi_squared_p_value"),
     }
 

@@ -47,27 +47,44 @@ def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
 
 
 def _read_throws(arguments: Namespace) -> Throws:
-    if (path := arguments.table[0]).startswith("example:"):
-        require_choice("The example", path.removeprefix("example:"), ["coal", "lambda"])
-        return as_throws(datasets.coal() > 0) if path.endswith("coal") else datasets.phage_lambda()
     faces = arguments.faces
     faces = list(map(int, faces)) if faces and all(map(str.isdecimal, faces)) else faces
-    return read_sequence(path, faces=faces, column=arguments.column, **_reading(arguments))
+    if (path := arguments.table[0]).startswith("example:"):
+        require_choice("The example", path.removeprefix("example:"), ["coal", "lambda"])
+        if arguments.exposure:
+            raise InputError("The examples have no column of exposures.")
+        return as_throws(datasets.coal() if path.endswith("coal") else datasets.phage_lambda(), faces)
+    if arguments.exposure and (not arguments.column or path == "-"):
+        raise InputError("--exposure needs a file, and --column to name its column of counts.")
+    throws = read_sequence(path, faces=faces, column=arguments.column, **_reading(arguments))
+    if not arguments.exposure:
+        return throws
+    return throws.with_exposure(read_sequence(path, column=arguments.exposure, **_reading(arguments)).values)
 
 
 def _changes(arguments: Namespace, throws: Throws) -> Outcome:
     from ..inference.changes.changes import change_points
     from ..inference.changes.frequentist import likelihood_ratio_test
 
-    alpha = arguments.alpha if arguments.alpha[1:] else arguments.alpha[0]
-    result = change_points(
-        throws, arguments.max_changes, arguments.method, alpha=alpha, known=arguments.known or 1.0, seed=arguments.seed
-    )
-    test = likelihood_ratio_test(throws, seed=arguments.seed) if arguments.test else None
+    try:
+        prior = {name: float(value) for name, value in (each.split("=") for each in arguments.segment_prior)}
+    except ValueError:
+        raise InputError("--segment-prior takes settings such as mean=1 shape=1.") from None
+    options = {name: getattr(arguments, name) for name in ("model", "alpha", "known", "start", "seed")}
+    if arguments.alpha and not arguments.alpha[1:]:
+        options["alpha"] = arguments.alpha[0]
+    if arguments.faces:
+        options["faces"] = list(throws.faces)
+    elif arguments.table[0] == "example:coal" and not (arguments.model or arguments.alpha or arguments.known):
+        options["model"] = "poisson"  # its counts are small enough to pass for faces
+    result = change_points(throws, arguments.max_changes, arguments.method, segment_prior=prior, **options)
+    test = likelihood_ratio_test(throws, model=result.model, seed=arguments.seed) if arguments.test else None
     if arguments.output:
         _write(arguments, result, result.positions().to_frame())
-    text = repr(result).split("\n", 2)[2] + (f"\n\n{test!r}" if test else "")
-    return lambda: text, lambda: export.changes_record(result, test)
+    return (
+        lambda: repr(result).split("\n", 1)[1] + (f"\n\n{test!r}" if test else ""),
+        lambda: export.changes_record(result, test),
+    )
 
 
 def _read_ratings(arguments: Namespace) -> Ratings:

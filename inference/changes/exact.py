@@ -141,8 +141,8 @@ class Exact:
         if isinstance(self.segment, NegativeBinomial):
             found = dispersion_nodes(self.segment, self.throws, self.cuts_given)
             self.dispersions, self.log_node_weights, self.nodes = found
-        if self.max_changes > 1:
-            in_parallel(lambda job: job[0].sums(job[1]), [(node, way) for node in self.nodes for way in (1, -1)])
+        elif self.max_changes > 1:
+            in_parallel(self.nodes[0].sums, (1, -1))
         _ = self.log_marginals
 
     @cached_property
@@ -173,8 +173,10 @@ class Exact:
 
     def places(self, n_changes: int) -> np.ndarray:
         """Given that number, the distribution of each change: (change, place)."""
-        weighted = zip(self.node_probabilities(n_changes), self.nodes, strict=True)
-        return sum(weight * node.places(n_changes) for weight, node in weighted if weight > 1e-12)
+        used = np.flatnonzero((weights := self.node_probabilities(n_changes)) > 1e-8)
+        if n_changes > 1:
+            in_parallel(lambda node: node.sums(-1), [self.nodes[k] for k in used if -1 not in self.nodes[k].known_sums])
+        return sum(weights[k] * self.nodes[k].places(n_changes) for k in used)
 
     def best(self, n_changes: int) -> np.ndarray:
         """The most probable placement, at the most probable dispersion."""

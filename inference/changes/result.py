@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 #: A parameter's marginal is a mixture. Beyond this many components that matter, it takes evenly spaced quantiles.
 _MOST_COMPONENTS = 4000
 _FORMATS = {"log_marginal_likelihood": ",.3f", "log_bayes_factor": ",.3f", "probability": ".4f"}
+_ENDS: dict[str, Any] = {"start": None, "end": None, "length": ","}
 _METHODS = {"exact": "exactly", "gibbs": "by Gibbs sampling", "nuts": "by NUTS", "variational": "by variational Bayes"}
 
 
@@ -184,13 +185,14 @@ class ChangePoints(Printable):
         return [Mixtures(segment, own[:, None].repeat(len(weights), 1), weights) for own in statistics]
 
     def segments(self, n_changes: int | None = None) -> pd.DataFrame:
-        """The most probable segmentation: each segment's ``first`` and ``last`` step, and the posterior means of its
+        """The most probable segmentation: each segment's ``start``, ``end`` and ``length``, and the posterior means of its
         parameters given those ends. `n_changes` defaults to the most probable number, which may be none."""
         n_changes, steps = self.n_changes if n_changes is None else n_changes, self.throws.steps
         starts = np.zeros(0, int) if n_changes == 0 else self._best(n_changes) + 1
         means = [own.mean() for own in self._given(self._exact.segment.summed(self.throws, starts))]
-        ends = {"first": list(steps[np.r_[0, starts]]), "last": list(steps[np.r_[starts, 0] - 1])}
-        frame = pd.concat([pd.DataFrame(ends), pd.DataFrame(means, columns=self._labels)], axis=1)
+        edges = np.r_[0, starts, len(steps)]
+        ends = {"start": list(steps[edges[:-1]]), "end": list(steps[edges[1:] - 1]), "length": np.diff(edges)}
+        frame = pd.concat([pd.DataFrame(ends), pd.DataFrame(means, columns=self.parameter_names)], axis=1)
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="segment"))
 
     @cached_property
@@ -208,13 +210,14 @@ class ChangePoints(Printable):
         return [Mixtures(segment, own[columns].T, weights) for own in both]
 
     @property
-    def _labels(self) -> list[Any]:
+    def parameter_names(self) -> list[Any]:
+        """A die's faces, ``rate``, or ``mean`` and ``sd``."""
         return self._exact.segment.labels(self.throws)
 
     @property
     def _index(self) -> pd.MultiIndex:
         names = ["die", "face"] if self.model == "die" else ["segment", "parameter"]
-        return pd.MultiIndex.from_product([["first", "second"], self._labels], names=names)
+        return pd.MultiIndex.from_product([["first", "second"], self.parameter_names], names=names)
 
     def parameters(self, level: float = 0.9) -> pd.DataFrame:
         """Given one change, wherever it is, each segment's parameters: their ``mean`` and an equal-tailed interval.
@@ -257,16 +260,14 @@ class ChangePoints(Printable):
         return lines + [tree.attrs["problems"]] if tree is not None and not self.converged else lines
 
     def _what(self, number: int) -> list[str]:
-        if len(self._labels) > 20:
+        if len(self.parameter_names) > 20:
             return []
         spec = ".4f" if self.model == "die" else ",.5g"
         if number == 1:
             means = pd.Series(np.concatenate([own.mean() for own in self._mixtures]), self._index)
             lines = ["", table_text(means.unstack(sort=False), spec)]
         else:
-            frame = self.segments()
-            frame.columns = ["from step", "to step", *frame.columns[2:]]
-            lines = ["", table_text(_as_text(frame, "from step", "to step"), dict.fromkeys(self._labels, spec))]
+            lines = ["", table_text(self.segments(), dict.fromkeys(self.parameter_names, spec) | _ENDS)]
         if self.dispersion:
             lines.append(f"Dispersion {self.dispersion:.2g}: a count of mean m has the variance m + {self.dispersion:.2g} m².")
         return lines

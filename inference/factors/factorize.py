@@ -23,7 +23,7 @@ def factorize(
     source_df: float | None = None,
     draws: int | None = None,
     warmup: int = 100,
-    chains: int = 4,
+    chains: int = 2,
     seed: int = 0,
 ) -> Factorization:
     """Fit X = UVᵀ + offsets + noise to the entries that were observed. `FactorModel` has the priors.

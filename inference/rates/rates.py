@@ -34,7 +34,8 @@ def rates(
     events, trials : sequences or Series, shape (group,)
         A Series lends its index to the groups, and two are matched by theirs. `trials` may be one number.
     prior : {"evidence", "map", "moments", "posterior"} or (α, β)
-        How to set α and β. "posterior" averages the shrunken rates over them too.
+        How to set α and β. "posterior" averages the shrunken rates over them too. It is also used in place of
+        "evidence" and "moments" if there are no events at all, or nothing else.
     level : float
         The intervals' probability.
     threshold : float, optional
@@ -60,6 +61,8 @@ def rates(
         require_choice("prior", prior, ("evidence", "map", "moments", "posterior"))
         if not counts.matrix.nnz:
             raise InputError("No group has a trial, so the prior cannot be fitted; give it as prior=(alpha, beta).")
+        if method != "map" and not counts.matrix.sum(0).all():
+            method = "posterior"  # the best fit would be certain that the rate is exactly zero, or one
     density = Density.of(model, counts, "map" if method == "map" else "evidence")
     if not isinstance(prior, str):
         if np.shape(prior) != (2,):

@@ -12,8 +12,8 @@ from ..kernels.compiling import compiled
 from .base import Segment
 from .die import Die
 
-#: Starts that are handled together, and the most ends: their tile stays in a core's cache.
-_CHUNK, _HEIGHT = 512, 48
+#: The most starts and ends that are handled together: their tile stays in a core's cache.
+_WIDTH, _HEIGHT = 512, 48
 
 
 def log_splits(segment: Segment, throws: Throws) -> tuple[float, np.ndarray]:
@@ -24,7 +24,7 @@ def log_splits(segment: Segment, throws: Throws) -> tuple[float, np.ndarray]:
 
 
 def _log_product(left: Array, right: Array) -> Array:
-    return jax.nn.logsumexp(left[:, None] + right, -1)
+    return jax.nn.logsumexp(left[:, None] + jax.lax.optimization_barrier(right), -1)  # or XLA computes it for each line
 
 
 def _recursion(
@@ -34,7 +34,8 @@ def _recursion(
 
     Given the `codes` of single throws, the segment is a die.
     """
-    totals = cumulative.sum(0)
+    # The general formula is expensive, and a narrower tile wastes less of it on the starts that come too late.
+    totals, width = cumulative.sum(0), _WIDTH // 8 if codes is None else _WIDTH
 
     def block(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         entering, reach = state  # reach[s] is log L(s, start)
@@ -43,9 +44,9 @@ def _recursion(
 
         def chunk(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
             total, reach = sums
-            low = index * _CHUNK
-            before, sources = (jax.lax.dynamic_slice_in_dim(part, low, _CHUNK, 1) for part in (cumulative, entering))
-            earlier = low + jnp.arange(_CHUNK) < start
+            low = index * width
+            before, sources = (jax.lax.dynamic_slice_in_dim(part, low, width, 1) for part in (cumulative, entering))
+            earlier = low + jnp.arange(width) < start
             sources = jnp.where(earlier, sources[:-1], -jnp.inf)
             if codes is None:
                 tile = jnp.where(earlier, segment.log_marginal(ends[:, 1:, None] - before[:, None]), 0)
@@ -58,16 +59,16 @@ def _recursion(
                 running = jnp.where(earlier & (face >= 0), running * ratio, running)
                 return running, running
 
-            n_before = jax.lax.dynamic_slice_in_dim(totals, low, _CHUNK)
+            n_before = jax.lax.dynamic_slice_in_dim(totals, low, width)
             faces = jax.lax.dynamic_slice_in_dim(codes, start, height)
-            last, tile = jax.lax.scan(extend, jnp.ones(_CHUNK), (faces, ends[:, :-1].T))
-            own = jax.lax.dynamic_slice_in_dim(reach, low, _CHUNK)
+            last, tile = jax.lax.scan(extend, jnp.ones(width), (faces, ends[:, :-1].T))
+            own = jax.lax.dynamic_slice_in_dim(reach, low, width)
             top = jnp.maximum((sources + own).max(1, keepdims=True), -1e300)
             total = jnp.logaddexp(total, top + jnp.log(jnp.exp(sources + own - top) @ tile.T))
             return total, jax.lax.dynamic_update_slice_in_dim(reach, own + jnp.log(last), low, 0)
 
         nothing = jnp.full((n_segments, height), -jnp.inf)
-        total, reach = jax.lax.fori_loop(0, -(-start // _CHUNK), chunk, (nothing, reach))
+        total, reach = jax.lax.fori_loop(0, -(-start // width), chunk, (nothing, reach))
         # Segments that start inside the block depend on it, one after another.
         inner = jnp.where(
             jnp.tri(height, dtype=bool), segment.log_marginal(ends[:, 1:, None] - ends[:, None, :-1]), -jnp.inf
@@ -101,7 +102,7 @@ def cut_sums(segment: Segment, throws: Throws, log_weights: np.ndarray, n_segmen
     cumulative, n_steps, height, codes = segment.cumulative(throws), len(throws), _HEIGHT, None
     if direction < 0:
         cumulative = cumulative[-1] - cumulative[::-1]
-    size = 2 ** int(np.ceil(np.log2(max(n_steps + 1 + _HEIGHT, _CHUNK))))
+    size = 2 ** int(np.ceil(np.log2(max(n_steps + 1 + _HEIGHT, _WIDTH))))
     if isinstance(segment, Die) and throws.codes is not None:
         codes = np.pad(throws.codes[::direction].astype(int), (0, size - n_steps), constant_values=-1)
         # A tile is low enough that a product of predictive probabilities cannot underflow.

@@ -2,7 +2,7 @@
 
 from .comparisons import evidence
 from .fits import predictive_check, simplex
-from .lecture import biases, funnel, positions, rate_map, sources
+from .lecture import biases, funnel, parameters, positions, rate_map, segments, sources
 from .mixtures import clusters, components, logos
 from .networks import biplot
 
@@ -14,9 +14,11 @@ __all__ = [
     "evidence",
     "funnel",
     "logos",
+    "parameters",
     "positions",
     "predictive_check",
     "rate_map",
+    "segments",
     "simplex",
     "sources",
 ]

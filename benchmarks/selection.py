@@ -1,27 +1,32 @@
-"""How often does the default `compare` pick the true family and size? Usage: selection.py [NUMBER ...]"""
+"""How often does the default `compare` find the true structure? Usage: selection.py [NUMBER ...]"""
 
 import sys
 import time
+from collections import Counter
 
-from problems import problem
+from problems import N_CLEAR, N_WEAK, problem
 
 import dicefactory as dice
 
+#: The verdicts that are right where the signal is weak.
+SIMPLER = {"clusters": {"blob"}, "factors": {"blob"}, "both": {"blob", "clusters", "factors"}}
+
 
 def main(numbers):
-    wins = 0
+    tally = Counter()
     for number in numbers:
-        truth, depth, counts = problem(number)
-        start = time.perf_counter()
-        result = dice.compare(counts)
-        wins += result.best.model.name == truth
+        truth, start, weak = problem(number), time.perf_counter(), number >= N_CLEAR
+        result = dice.compare(truth.counts)
+        right = {truth.structure} | (SIMPLER[truth.structure] if weak else set())
+        outcome = "right" if result.structure in right else "wrong" if result.structure else "undecided"
+        tally["weak" if weak else "clear", outcome] += 1
         print(
-            f"{number:2} {counts.shape[1]:3} categories, {depth:7} {truth:19} -> {result.best.model.name:19} "
-            f"p = {result.probabilities.iloc[0]:.2f}, decided: {result.decided}, {time.perf_counter() - start:.0f} s",
+            f"{number:2} {outcome:9} {truth.structure:8} -> {result.structure!s:8} {time.perf_counter() - start:3.0f} s; "
+            f"{truth.description}; outliers {truth.outliers} -> {list(result.outliers)}",
             flush=True,
         )
-    print(f"The truth won {wins} of {len(numbers)}.")
+    print(dict(tally))
 
 
 if __name__ == "__main__":
-    main([int(number) for number in sys.argv[1:]] or range(50))
+    main([int(number) for number in sys.argv[1:]] or range(N_CLEAR + N_WEAK))

@@ -164,9 +164,12 @@ class Symmetry:
         """The one among them that the prior favours."""
         return sites
 
-    def resample(self, sites: Params, prior_sd: Params, rng: np.random.Generator) -> Params:
-        """Random moves among them that keep the posterior invariant. The sites include the rows' latents."""
-        return sites
+    def resample(self, sites: Params, mean: Params, precision: Params, rng: np.random.Generator) -> Params:
+        """The sites that a random move among them changes. The sites include the rows' latents.
+
+        The move keeps invariant the likelihood times independent normal densities, such as the priors.
+        """
+        return {}
 
     def reference(self, sites: Params) -> Params:
         """A point at or near `sites` that no symmetry leaves in place, for others to be aligned to."""

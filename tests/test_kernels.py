@@ -12,7 +12,7 @@ import dicefactory as dice
 from dicefactory.inference.core import gaussian
 from dicefactory.inference.core.density import Density
 from dicefactory.models.kernels.batched import inverse_cholesky
-from dicefactory.models.kernels.rotations import resample_basis
+from dicefactory.models.kernels.basis import resample_basis
 from dicefactory.models.kernels.sparse import SparseMatrix
 from dicefactory.models.kernels.special import digamma_gap, log_rising
 
@@ -127,14 +127,17 @@ def test_stated_integration_error_is_honest():
 
 
 def test_changes_of_basis_keep_the_prior_and_the_predictor():
-    """Draws from the prior must still be draws from the prior after any number of moves."""
-    rng, prior_sd, ends = np.random.default_rng(0), np.outer([1, 2, 0.5, 1], [1, 0.6, 0.1]), []
+    """Draws from independent normal densities must still be such draws after any number of moves."""
+    rng, ends = np.random.default_rng(0), []
+    sds = np.outer([1, 0.6, 0.1], [1, 2, 0.5, 1]), rng.uniform(0.5, 1.5, (3, 6))
+    means = [rng.normal(0, sd / 2) for sd in sds]
     for _ in range(1500):
-        start = loadings, x = rng.normal(0, prior_sd), rng.normal(size=(3, 6))
+        start = values = [rng.normal(mean, sd) for mean, sd in zip(means, sds, strict=True)]
         for _ in range(3):
-            loadings, x = resample_basis(loadings, x, prior_sd, rng)
-        assert_allclose(loadings @ x, start[0] @ start[1], atol=1e-9)
-        ends.append([*np.sum((loadings / prior_sd) ** 2, 0), *np.sum(x**2, 1), np.abs(x - start[1]).mean()])
+            values = resample_basis(*(np.array([v, m, s**-2]) for v, m, s in zip(values, means, sds, strict=True)), rng)
+        assert_allclose(values[0].T @ values[1], start[0].T @ start[1], atol=1e-9)
+        squares = [np.sum(((v - m) / s) ** 2, 1) for v, m, s in zip(values, means, sds, strict=True)]
+        ends.append([*np.concatenate(squares), np.abs(values[1] - start[1]).mean()])
     *squares, distance = np.transpose(ends)
     assert distance.mean() > 0.2
     for own, freedom in zip(squares, [4] * 3 + [6] * 3, strict=True):

@@ -187,14 +187,18 @@ def draw_prior(program: Program, design: Any, key: Array) -> Params:
 
 def normal_moments(program: Program, design: Any, layout: Layout, point: Array) -> tuple[Array, Array]:
     """Each normal site's prior mean and standard deviation, given the sites at `point`. Others get 0 and 1."""
-    trace = run_at(program.prior, design, layout, point, None).trace
-    locs, log_scales = {}, {}
+    return moments_in(run_at(program.prior, design, layout, point, None).trace, layout)
+
+
+def moments_in(trace: dict[str, Any], layout: Layout) -> tuple[Array, Array]:
+    """The same, from a trace."""
+    locs, scales = {}, {name: jnp.ones(shape) for name, shape in layout.shapes}
     for name, shape in layout.shapes:
         if name in layout.normal:
             prior, mask = _unwrapped(trace[name]["fn"])
             locs[name] = jnp.broadcast_to(jnp.where(mask, prior.loc, 0), shape)
-            log_scales[name] = jnp.broadcast_to(jnp.where(mask, jnp.log(prior.scale), 0), shape)
-    return layout.flatten(locs, jnp), jnp.exp(layout.flatten(log_scales, jnp))
+            scales[name] = jnp.broadcast_to(jnp.where(mask, prior.scale, 1.0), shape)
+    return layout.flatten(locs, jnp), layout.flatten(scales, jnp)
 
 
 def layout_of(program: Program, design: Any) -> Layout:

@@ -110,6 +110,12 @@ class Sites:
         self.parameter(name, deviating, ("category",), f"N({name}_centre + {name}{SHIFT}, {name}_spread²)")
         return centre
 
+    def category_scales(self, name: str) -> Array:
+        """Log-normal factors λ_i, (category, 1), that let a few categories move much more than the rest."""
+        spread = dist.Normal(0.0, self.scale(f"{name}_spread", 0.5, 0.0))
+        words = f"log λ_i ~ N(0, {name}_spread²)"
+        return jnp.exp(self.hyperparameter(f"log_{name}_scale", spread, 0.0, ("category",), words))[:, None]
+
     def intercept(self, name: str, *, sets_concentration: bool) -> Any:
         """Declare the intercepts, and return their deviations from their own mean, for other priors to depend on.
 
@@ -128,9 +134,13 @@ class Sites:
         return shared - shared.mean()
 
     def weights(self) -> None:
-        """Dirichlet(1, …, 1) weights are the softmax of logs of unit exponentials, which are minus Gumbel variables."""
-        prior = dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))
-        self.params[LOGITS] = jnp.where(self.mask("component"), self._sample(LOGITS, prior, ("component",)), -jnp.inf)
+        logits = self._sample(LOGITS, logits_prior(), ("component",))
+        self.params[LOGITS] = jnp.where(self.mask("component"), logits, -jnp.inf)
+
+
+def logits_prior() -> dist.Distribution:
+    """Dirichlet(1, …, 1) weights are the softmax of logs of unit exponentials, which are minus Gumbel variables."""
+    return dist.TransformedDistribution(dist.Gumbel(), dist.transforms.AffineTransform(0.0, -1.0))
 
 
 _MASKS = {"category": "categories", "component": "components", "latent": "latents", "term": "terms", "level": "levels"}

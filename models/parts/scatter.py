@@ -1,6 +1,5 @@
 """How a row's probabilities q lie around their centre. They are g / Σg, for independent weights g_i."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,9 +11,10 @@ from jax import Array
 from numpyro import distributions as dist
 
 from ..base import Params, Value
+from ..kernels import lognormal
 from ..kernels.cells import CellIntegrand
-from ..kernels.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand
-from ..kernels.special import bounded_exp, log_negative_binomial, log_omega, softplus
+from ..kernels.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand, along
+from ..kernels.special import bounded_exp, log_negative_binomial, softplus
 from .priors import Sites
 
 
@@ -59,6 +59,14 @@ class Scatter(Value, ABC):
     def log_normaliser(self, params: Params) -> Array | float:
         """What is added once to each row's log probability."""
         return 0.0
+
+    def shifted(self, params: Params, eta: Any) -> Params:
+        """The parameters that have a constant η, (category,), built in."""
+        return params | {"bias": params["bias"] + eta}
+
+    def tightened(self, params: Params, log_factor: Any) -> Params:
+        """The parameters under which log g has about exp(−log_factor) times the variance."""
+        raise NotImplementedError
 
     @property
     def integrand(self) -> Integrand:
@@ -126,6 +134,12 @@ class ScaledScatter(Scatter):
             params["log_shape"] + params["shape_exponent"] * eta if "shape_exponent" in params else params["log_shape"]
         )
 
+    def shifted(self, params: Params, eta: Any) -> Params:
+        return super().shifted(params, eta) | {"log_shape": self._log_shape(params, eta)}
+
+    def tightened(self, params: Params, log_factor: Any) -> Params:
+        return params | {"log_shape": along(params["log_shape"], log_factor) + log_factor}
+
     def log_cell(self, params: Params, counts: Array, eta: Array, t: Array) -> Array:
         return log_negative_binomial(counts, self._log_shape(params, eta), params["bias"] + eta + t)
 
@@ -138,7 +152,7 @@ class ScaledScatter(Scatter):
 class NormalScatter(Scatter):
     """log g ~ N(b + η, σ²), with a σ for each category. A cell is a Gauss–Hermite sum around its integrand's mode."""
 
-    n_nodes = 16
+    n_nodes = lognormal.N_NODES
 
     def sites(self, sites: Sites, intercept: Array, *, has_predictor: bool) -> None:
         mean = sites.location("sd_mean", 0.0, 1.5, fixed=0.0)
@@ -146,27 +160,18 @@ class NormalScatter(Scatter):
         scale = sites.scale("sd_scale", 0.5, fixed=1.0)
         sites.by_category("log_sd", mean + slope * intercept, scale, "N(sd_mean + sd_slope × bias, sd_scale²)")
 
-    def _laplace(self, params: Params, counts: Array, mean: Array) -> tuple[Array, Array, Array]:
-        """Laplace's value, and the mode of λ and the standard deviation of log λ that it rests on."""
-        log_variance = 2 * params["log_sd"]
-        variance = bounded_exp(log_variance)
-        mode = log_omega(log_variance + mean + variance * counts) - log_variance
-        rate = jnp.exp(mode)
-        shrinkage = 1 + variance * rate
-        peak = counts * mode - rate - (mode - mean) ** 2 / (2 * variance)
-        return peak - jnp.log(shrinkage) / 2, rate, jnp.sqrt(variance / shrinkage)
+    def start(self, log_concentration: np.ndarray) -> Params:
+        log_shape = ScaledScatter().start(log_concentration)["log_shape"]
+        return super().start(log_concentration) | {"log_sd": np.log(np.log1p(np.exp(-log_shape))) / 2}
+
+    def tightened(self, params: Params, log_factor: Any) -> Params:
+        return params | {"log_sd": along(params["log_sd"], log_factor) - log_factor / 2}
 
     def rough_log_cell(self, params: Params, counts: Array, eta: Array, t: Array) -> Array:
-        return self._laplace(params, counts, params["bias"] + eta + t)[0]
+        return lognormal.laplace(counts, params["bias"] + eta + t, params["log_sd"])[0]
 
     def log_cell(self, params: Params, counts: Array, eta: Array, t: Array) -> Array:
-        laplace, rate, width = self._laplace(params, counts, params["bias"] + eta + t)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(self.n_nodes)
-        total: Any = 0.0
-        for node, weight in zip(nodes.tolist(), weights.tolist(), strict=True):
-            step = node * width
-            total += weight * jnp.exp(rate * (1 + step + step**2 / 2 - bounded_exp(step)))
-        return laplace + jnp.log(total / math.sqrt(2 * math.pi))
+        return lognormal.log_poisson_lognormal(counts, params["bias"] + eta + t, params["log_sd"])
 
     def draw(self, key: Array, params: Params, eta: Array) -> Array:
         return params["bias"] + eta + jnp.exp(params["log_sd"]) * jax.random.normal(key, eta.shape)
@@ -193,6 +198,12 @@ class ZeroInflated(Scatter):
 
     def start(self, log_concentration: np.ndarray) -> Params:
         return self.inner.start(log_concentration) | {"zero_logit": np.full_like(log_concentration, -2.0)}
+
+    def shifted(self, params: Params, eta: Any) -> Params:
+        return self.inner.shifted(params, eta)
+
+    def tightened(self, params: Params, log_factor: Any) -> Params:
+        return self.inner.tightened(params, log_factor)
 
     def _inflated(self, params: Params, counts: Array, cell: Array) -> Array:
         logit = params["zero_logit"]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
 
@@ -33,19 +33,18 @@ class Factors:
         """Whether each row has its own nodes, which turn with W. Otherwise all share nodes that cover the prior."""
         return self.estimator is None and not self.n_hidden
 
-    def sites(self, sites: Sites) -> None:
-        """W_ih ~ N(0, (τ δ^h λ_i)²). The decay δ leaves little room for surplus latents, so their number is learnt."""
+    def sites(self, sites: Sites, strength: Any = 1.0) -> None:
+        """W_ih ~ N(0, (τ δ^h λ_i)²). The decay δ leaves little room for surplus latents, so their number is learnt.
+
+        A learnt τ is multiplied by `strength`.
+        """
         n_latents, inputs = len(sites.mask("latent")), self.n_hidden or "latent"
         scale, words = sites.prior.weight_scale * sites.prior.width, "N(0, (weight_scale × weight_decay^h × λ_i)²)"
         if sites.prior.learnt and n_latents:
-            scale = sites.scale("weight_scale", 1.0, 0.0)
+            scale = strength * sites.scale("weight_scale", 1.0, 0.0)
             if not self.n_hidden:  # hidden units are interchangeable
                 scale = scale * sites.hyperparameter("weight_decay", dist.Beta(4.0, 1.0), 1.0) ** np.arange(n_latents)
-            spread = dist.Normal(0.0, sites.scale("category_spread", 0.5, 0.0))
-            log_scales = sites.hyperparameter(
-                CATEGORY_SCALE, spread, 0.0, ("category",), "log λ_i ~ N(0, category_spread²)"
-            )
-            scale = scale * jnp.exp(log_scales)[:, None]
+            scale = scale * sites.category_scales("category")
         else:
             words = f"N(0, {scale:.3g}²)"
         loadings = sites.parameter("loadings", dist.Normal(0.0, scale), ("category", inputs), words)

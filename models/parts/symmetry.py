@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from ..base import Params, Symmetry
 from ..kernels import rotations
+from ..kernels.basis import resample_basis
 from .clusters import intercepts_of
 from .priors import LOGITS, SHIFT
 from .structure import CATEGORY_SCALE
@@ -58,11 +59,13 @@ class Reflections(Rotations):
         scales = np.exp(sites[CATEGORY_SCALE])[:, None]
         return self.align(sites | {"loadings": rotations.principal(sites["loadings"] / scales) * scales}, sites)
 
-    def resample(self, sites: Params, prior_sd: Params, rng: np.random.Generator) -> Params:
+    def resample(self, sites: Params, mean: Params, precision: Params, rng: np.random.Generator) -> Params:
         # A quarter turn of two sharp latents is over a hundred of a sampler's steps long.
-        x, t = np.split(sites["latents"], [sites["loadings"].shape[1]])
-        loadings, x = rotations.resample_basis(sites["loadings"], x, prior_sd["loadings"], rng)
-        return sites | {"loadings": loadings, "latents": np.vstack([x, t])}
+        size, each = sites["loadings"].shape[1], (sites, mean, precision)
+        loadings, x = resample_basis(
+            np.array([own["loadings"].T for own in each]), np.array([own["latents"][:size] for own in each]), rng
+        )
+        return {"loadings": loadings.T, "latents": np.vstack([x, sites["latents"][size:]])}
 
     def align(self, sites: Params, reference: Params) -> Params:
         agreement = np.sum(sites["loadings"] * reference["loadings"], 0)

@@ -1,0 +1,1 @@
+"""The default comparison: one blob, clusters, factors or both, weighed under one family of priors."""

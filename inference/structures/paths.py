@@ -1,0 +1,49 @@
+"""Single runs of annealing, in either direction. Each returns a log weight, which estimates a log ratio of integrals."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ...models.parts.nested import OFF
+from ...models.parts.priors import LOGITS
+from ..sampling.chain import LENGTH
+from .classes import ClassChain
+
+#: A quarter of a Gaussian's period, which gives an independent draw.
+_QUARTER_TURN = math.pi / 2
+
+
+def from_reference(home: ClassChain, n_moves: int, *, forward: bool) -> float:
+    """Between the chain's reference and its posterior, so that the ratio is the marginal likelihood."""
+    chain, log_weight = home.fork(), 0.0
+    # Steps are geometric at both ends, and reach furthest near one, where the slowest directions are let go.
+    betas = np.r_[0, expit(1.5 + 2 * logit(np.arange(1, n_moves + 1) / (n_moves + 1))), 1]
+    if forward:
+        chain.draw_reference()
+    for old, chain.beta in pairwise(betas if forward else betas[::-1]):
+        log_weight += abs(chain.beta - old) * chain.log_ratio
+        if 0 < chain.beta < 1:
+            chain.move(min(_QUARTER_TURN / math.sqrt(1 - chain.beta), LENGTH))
+    # Runs keep the reference's labels for the clusters that have rows of their own, and so miss the other labellings.
+    return log_weight + math.log(math.perm(home.n_clusters, int(np.sum(home.membership.max(0) > 0.9))))
+
+
+def from_nested(simpler: ClassChain, richer: ClassChain, n_moves: int, *, forward: bool) -> float:
+    """Along the scale of the one structure that the `richer` chain adds, so that the ratio is their Bayes factor."""
+    chain, log_weight, full = richer.fork(), 0.0, richer.design.strengths
+    # The rows notice a scale over several powers of ten.
+    shares = np.maximum(np.linspace(0, 1, n_moves + 2) ** 3, OFF)
+    steps = np.where(simpler.design.strengths == full, full, shares[:, None])
+    if forward:
+        chain.design = chain.design._replace(strengths=steps[0], classes=simpler.design.classes)
+        if simpler.n_clusters < chain.n_clusters:
+            chain.draw_classes(simpler.sites[LOGITS][: chain.n_clusters])
+        chain.place(simpler.position)
+    for strengths in steps[1:] if forward else steps[-2::-1]:
+        chain.design, before = chain.design._replace(strengths=strengths), chain.position
+        chain.position = chain.evaluate(before.point)
+        log_weight += chain.position.log_joint - before.log_joint
+        chain.move(2 * _QUARTER_TURN)
+    return float(log_weight if forward else -log_weight)

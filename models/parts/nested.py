@@ -1,0 +1,85 @@
+"""One program that holds all four structures, so that they share their priors and their compiled code."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import distributions as dist
+from scipy.linalg import helmert
+
+from ..base import Design, Params, Program, Table
+from .clusters import joined
+from .priors import LOGITS, Sites, logits_prior
+from .program import FactoryProgram
+
+#: The most clusters.
+SLOTS = 12
+#: The strength of a structure that is switched off. It then moves no count by a noticeable amount.
+OFF = 1e-7
+
+
+class NestedDesign(NamedTuple):
+    network: Design
+    strengths: Any  # what the scales of the clusters and of the factors are multiplied by
+    contrasts: Any  # (SLOTS − 1, SLOTS), from `contrasts`
+    in_use: Any  # (SLOTS,)
+    classes: Any  # (row,)
+
+
+def contrasts(n_clusters: int) -> np.ndarray:
+    """Orthonormal contrasts among the first clusters, padded with zeros. They leave the mean to the intercepts."""
+    return np.pad(helmert(n_clusters), (0, SLOTS - n_clusters))
+
+
+@dataclass(frozen=True, eq=False)
+class NestedProgram(Program):
+    """A network whose rows also have classes: η_j = D_class(j) + W x_j, given the classes.
+
+    D_ci ~ N(0, (σ λ_i)²) around the clusters' mean, with σ and λ learnt as the scales of W are. A cluster's scatter is
+    also tighter or looser by a factor whose logarithm is N(0, σ²). The weights are Dirichlet(1, …, 1).
+    """
+
+    network: FactoryProgram
+
+    def declare(self, design: Design | None, strengths: Any = (1.0, 1.0)) -> Sites:
+        network, sites = self.network, Sites(self.network.priors, design, mixed=False)
+        assert network.factors is not None
+        intercept = sites.intercept("bias", sets_concentration=False)
+        network.scatter.sites(sites, intercept, has_predictor=True)
+        network.factors.sites(sites, strengths[1])
+        scale = strengths[0] * sites.scale("offset_scale", 1.0, 0.0)
+        offsets = dist.Normal(0.0, scale * sites.category_scales("offset_category"))
+        sites.parameter("offsets", offsets, ("category", SLOTS - 1), "N(0, (offset_scale × λ_i)²)")
+        sites.parameter("offset_precision", dist.Normal(0.0, scale), (SLOTS - 1,), "N(0, offset_scale²)")
+        sites.parameter(LOGITS, logits_prior(), (SLOTS,), "Dirichlet(1, …, 1) for their softmax")
+        return sites
+
+    def prior(self, design: NestedDesign) -> Params:
+        latents = dist.Normal().expand(design.network.row_latents.shape).to_event()
+        return self.declare(design.network, design.strengths).params | {"latents": numpyro.sample("latents", latents)}
+
+    def __call__(self, table: Table) -> None:
+        design, rows = table
+        params, members = self.prior(design), jax.nn.one_hot(design.classes, SLOTS, dtype=rows.multiplicity.dtype, axis=0)
+        log_weights = jax.nn.log_softmax(jnp.where(design.in_use, params.pop(LOGITS), -np.inf))
+        known = design.contrasts.astype(members.dtype) @ members
+        params = {name: value.astype(members.dtype) for name, value in params.items()}
+        params = self.network.scatter.tightened(params, params.pop("offset_precision")[None] @ known)
+        rows = rows._replace(rows=rows.rows._replace(covariates=known))
+        log_probs = self.network.rows.log_prob(params | {"effects": params.pop("offsets")}, rows)
+        numpyro.factor("counts", rows.multiplicity * log_probs + log_weights[design.classes])
+
+    def as_mixture(self, sites: Params, n_clusters: int) -> Params:
+        """The parameters of a mixture of these networks that gives every row the same probability."""
+        scatter, own = self.network.scatter, self.network.declare(None, mixed=False).dims
+        parts = [
+            scatter.tightened(
+                scatter.shifted({name: sites[name] for name in own}, sites["offsets"] @ contrast),
+                sites["offset_precision"] @ contrast,
+            )
+            for contrast in contrasts(n_clusters).T[:n_clusters]
+        ]
+        return joined(parts, sites[LOGITS][:n_clusters])

@@ -100,11 +100,15 @@ class Counts:
         totals.flags.writeable = False
         return totals
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether no count is fractional."""
+        return bool(np.all(self.matrix.data % 1 == 0))
+
     def to_frame(self) -> pd.DataFrame:
         """The dense table, as integers unless some count is fractional."""
         self.require_dense()
-        whole = np.all(self.matrix.data % 1 == 0)
-        values = self.matrix.astype(np.int64 if whole else np.float64).toarray()
+        values = self.matrix.astype(np.int64 if self.is_whole else np.float64).toarray()
         return pd.DataFrame(values, index=self.rows, columns=self.categories)
 
     def require_counts(self) -> None:

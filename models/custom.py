@@ -1,6 +1,8 @@
 """A user's own NumPyro program, as a model."""
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +12,19 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
-from ..data import Counts, InputError
+from ..data import Counts, InputError, Throws
+from ..data.measurements import Measurements
 from .base import Model, Params, Program, Rows, Summary, Table, is_latent, site_log_prob, trace_program
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Concrete:
-    """Counts that stay concrete under jit, so that a program may use NumPy on them."""
+    """Data that stay concrete under jit, so that a program may use NumPy on them."""
 
     counts: Counts
+    #: A hash of what the program computes, so that code compiled before its captured arrays changed is not reused.
+    fingerprint: bytes = b""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -29,10 +34,12 @@ class Custom(Model):
     Parameters
     ----------
     program : callable
-        Takes the counts as a dense NumPy array, (row, category). Its latent sites must be continuous, with
-        proper priors. To be comparable, it must give the probability of the counts with the multinomial
-        coefficient and given the rows' totals, as NumPyro's ``Multinomial`` does. Scoring rows needs observed
-        sites whose first axis is the row, and no latents that belong to a single row.
+        Takes the data as NumPy arrays, in the shape that you pass: a table as a dense array, (row, category); any other
+        array, such as real measurements, as it is; and a dict as a dict of arrays. It must observe them, and its
+        latent sites must be continuous, with proper priors. To be comparable with the built-in models, it must give
+        the probability of the counts with the multinomial coefficient and given the rows' totals, as NumPyro's
+        ``Multinomial`` does. Scoring rows needs observed sites whose first axis is the row, and no latents that belong
+        to a single row.
     name : str
 
     Examples
@@ -45,16 +52,29 @@ class Custom(Model):
     'one die'
     """
 
-    function: Callable[[np.ndarray], Any]
+    function: Callable[[Any], Any]
     label: str
 
-    def __init__(self, program: Callable[[np.ndarray], Any], name: str | None = None) -> None:
+    def __init__(self, program: Callable[[Any], Any], name: str | None = None) -> None:
         if not callable(program):
-            raise InputError("Custom takes a NumPyro program: a function of the counts.")
+            raise InputError("Custom takes a NumPyro program: a function of the data.")
         vars(self).update(function=program, label=name or getattr(program, "__name__", "Custom"))
 
     def __call__(self, counts: Any) -> Any:
+        if isinstance(counts, Measurements):
+            return self.function(jax.tree.map(np.array, counts.data))  # a copy, which the program may change
         return self.function(counts.to_frame().to_numpy() if isinstance(counts, Counts) else counts)
+
+    def as_counts(self, data: Any) -> Counts:
+        if isinstance(data, Counts | Throws):
+            return super().as_counts(data)
+        with suppress(InputError):
+            table = Counts(data, weighted=True)
+            if not hasattr(data, "__array__") and not isinstance(data, list | tuple | dict):
+                return table  # a sparse matrix, or the like
+            if np.ndim(data) == 2 and table.is_whole and table.shape[1] > 1 and table.matrix.nnz:
+                return table
+        return Measurements(data)
 
     @property
     def name(self) -> str:
@@ -73,29 +93,51 @@ class Custom(Model):
         return _Summary(self)
 
     def design(self, counts: Counts) -> _Concrete:
-        """The counts themselves, once the program has been seen to draw from a proper prior on them."""
-        if not self._shapes(counts):
+        """The data themselves, once the program has been seen to draw from a proper prior and to observe something."""
+        shapes, fingerprint = self._inspect(counts)
+        if not shapes:
             raise InputError(f"{self.name} has no latent sites to infer.")
-        return _Concrete(counts)
+        return _Concrete(counts, fingerprint)
 
-    def _shapes(self, counts: Counts) -> dict[str, Any]:
-        def draw() -> Params:
-            sites = trace_program(handlers.seed(self, 0), counts)[0]
+    def _inspect(self, counts: Counts) -> tuple[dict[str, Any], bytes]:
+        """The latent sites' shapes, and the program's fingerprint."""
+        shapes = {}
+
+        def draw(key: Array) -> list[Array]:
+            sites = trace_program(handlers.seed(self, key), counts)[0]
             for name, site in sites.items():
                 if site["type"] == "param":
                     raise InputError(f"{self.name}: give {name!r} a prior; a param site cannot be integrated out.")
                 if is_latent(site) and site["fn"].support.is_discrete:
-                    raise InputError(f"{self.name}: the site {name!r} is discrete; sum it out in the program.")
-            return {name: site["value"] for name, site in sites.items() if is_latent(site)}
+                    raise InputError(f"{self.name}: the site {name!r} is discrete; observe it, or sum it out.")
+            samples = [site for site in sites.values() if site["type"] == "sample"]
+            if all(map(is_latent, samples)):
+                raise InputError(f"{self.name} observes nothing; pass the data to a sample site as obs=.")
+            shapes.update({site["name"]: site["value"].shape for site in samples if is_latent(site)})
+            deterministic = [site["value"] for site in sites.values() if site["type"] == "deterministic"]
+            return [*map(site_log_prob, samples), *deterministic]
 
         try:
             with jax.enable_x64(True):
-                return {name: value.shape for name, value in jax.eval_shape(draw).items()}
+                traced = jax.make_jaxpr(draw)(jax.random.key(0))
         except NotImplementedError as error:
             raise InputError(f"{self.name} has a prior that cannot be sampled; all must be proper.") from error
+        return shapes, _fingerprint(traced)
 
     def _sites(self, params: Params, table: _Concrete) -> dict[str, Any]:
         return trace_program(handlers.substitute(self, params), table.counts)[0]
+
+
+def _fingerprint(traced: Any) -> bytes:
+    """A hash of a traced function's operations, and of every array that it or a function within it captured."""
+    digest, waiting = hashlib.sha256(traced.pretty_print(use_color=False).encode()), [traced]
+    while waiting:
+        own = waiting.pop()
+        literals = [atom.val for step in own.eqns for atom in step.invars if hasattr(atom, "val")]
+        for value in [*getattr(own, "consts", ()), *literals]:
+            digest.update(np.asarray(value).tobytes())
+        waiting += [part for step in own.eqns for part in jax.tree.leaves(step.params) if hasattr(part, "eqns")]
+    return digest.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +171,7 @@ class _Rows(Rows):
 
     def require_independent(self, counts: Counts) -> None:
         try:
-            independent = self.model._shapes(counts[[0, 0]]) == self.model._shapes(counts[[0, 0, 0]])
+            independent = self.model._inspect(counts[[0, 0]])[0] == self.model._inspect(counts[[0, 0, 0]])[0]
         except TypeError, ValueError:  # it holds something else of the fitted table's length
             independent = False
         if not independent:
@@ -145,13 +187,15 @@ class _Rows(Rows):
 
     def means(self, params: Params, table: _Concrete) -> Array:
         """The paper's ratio of evidences, P(i | F) = P(F with one more i) / P(F), for ordered sequences."""
+        if isinstance(table.counts, Measurements):
+            raise InputError("Only counts have probabilities to predict; use NumPyro's Predictive.")
         cells = table.counts.matrix.toarray()
         more = (_Concrete(Counts(cells + one, weighted=True)) for one in np.eye(cells.shape[1]))
         log_probs = jnp.stack([self.log_prob(params, each) for each in more], axis=1)
         return jax.nn.softmax(log_probs + np.log(cells + 1))
 
     def simulate(self, key: Array, params: Params, totals: Array, table: Any = None) -> Array:
-        for site in [] if table is None else self._observed(params, table):
+        for site in [] if table is None or isinstance(table.counts, Measurements) else self._observed(params, table):
             if np.shape(site["value"]) == table.counts.shape:
                 return site["fn"].expand(table.counts.shape[: 2 - len(site["fn"].event_shape)]).sample(key)
         return super().simulate(key, params, totals)

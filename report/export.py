@@ -95,7 +95,12 @@ def comparison_record(comparison: Comparison) -> dict[str, Any]:
     return {
         "verdict": comparison.verdict,
         "decided": comparison.decided,
-        "best": lines[0]["model"],
+        "structure": comparison.structure,
+        "criterion": comparison.criterion,
+        "best": comparison.winner,
+        "outliers": comparison.outliers.tolist(),
+        "structures": _lines(comparison.structures),
+        "checks": _lines(comparison.checks),
         "notes": comparison.remarks,
         "models": [line | {"priors": comparison.fits[line["model"]].priors} for line in lines],
         "seed": comparison.seed,

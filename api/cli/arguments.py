@@ -31,11 +31,15 @@ def build_parser() -> ArgumentParser:
         return own
 
     saved = "write the table as NAME.csv, or else save the result as netCDF"
-    _compare(command("compare", "rank models by their marginal likelihoods", "save the best model's fit as netCDF"))
+    _compare(
+        command(
+            "compare", "weigh one blob, clusters and factors, or rank models", "save the best model's fit as netCDF"
+        )
+    )
     _fit(command("fit", "fit one model's hyperparameters", "save the fit as netCDF, or for Easel as NAME.mixdchlet"))
     for name, summary in (("score", "log probability"), ("predict", "posterior mean probabilities")):
         own = command(name, f"give each row's {summary}", "write CSV instead of a table", seeded=False)
-        own.add_argument("fit", metavar="FIT", help="a saved fit, or an Easel or UCSC mixture")
+        own.add_argument("fit", metavar="FIT", help="a saved fit or comparison, or an Easel or UCSC mixture")
         _table(own)
     _rates(command("rates", "shrink the rates of many groups towards each other", saved, seeded=False))
     _changes(command("changes", "find where a sequence of throws changed its die", saved))
@@ -79,15 +83,17 @@ def _table(own: ArgumentParser) -> None:
 def _compare(own: ArgumentParser) -> None:
     _table(own)
     add = own.add_argument
-    add("-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: search all families)")
+    add("-m", "--model", action="append", help=f"{_MODEL}; repeat it (default: weigh the four structures)")
+    add("--preset", choices=["paper"], help="MacKay's families, size by size, under fixed priors")
     add("--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto")
     add("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
-    add("--prior", action="append", default=[], metavar="MODEL=WEIGHT", help="a model's prior weight (default: 1)")
+    add("--prior", action="append", default=[], metavar="NAME=WEIGHT", help="of a structure, or a listed model")
     add("--by", metavar="LABELS", help="ask whether these groups differ: a metadata column, or a file of labels")
-    add("--folds", type=int, metavar="K", help="add K-fold held-out scores")
+    add("--folds", type=int, metavar="K", help="test the verdict on K held-out folds")
     add("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
     add("--loo", nargs="?", const="nuts", default=False, choices=["nuts", "svi"], help="add PSIS-LOO scores")
     add("--sensitivity", action="store_true", help="repeat under narrower and wider priors")
+    add("--save", metavar="FILE", help="save the whole comparison as netCDF, for score and predict to average over")
     add("--report", metavar="FILE", help="write one self-contained HTML page")
     add("--folder", help="save each finished model here, and resume from it")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")

@@ -34,9 +34,9 @@ def _check_outputs(arguments: Namespace) -> None:
     options = vars(arguments)
     inputs = [Path(path) for path in [*arguments.table, *map(options.get, ("fit", "by", "groups", "predict"))] if path]
     inputs += [file for path in inputs if path.is_dir() for file in path.iterdir()]
-    outputs = [Path(path) for path in map(options.get, ("output", "report")) if path]
+    outputs = [Path(path) for path in map(options.get, ("output", "save", "report")) if path]
     if len({output.resolve() for output in outputs}) < len(outputs):
-        raise InputError("The report and the output need different names.")
+        raise InputError("The outputs need different names.")
     for output in outputs:
         if output.is_dir() or not output.parent.is_dir():
             raise InputError(

@@ -13,6 +13,7 @@ from typing import Any
 from ..data import Counts, InputError, example, read_counts
 from ..data.errors import optional
 from ..data.files import read_text, write_atomically
+from ..inference.comparing.rule import COMPLEXITY
 from ..inference.text import table_text
 from ..models import Mixture, Model
 from ..models.specs import COMMAND_NAMES
@@ -45,9 +46,9 @@ def _read(arguments: Namespace) -> Counts:
 def _compare(arguments: Namespace, counts: Counts) -> Outcome:
     from ..inference.comparing.compare import compare
 
-    if arguments.by and (arguments.output or arguments.report):
-        raise InputError("With --by there is no single best fit to save or report; leave out -o and --report.")
-    passed_on = ("method", "loo", "folds", "sensitivity", "seed", "effort", "folder")
+    if arguments.by and (arguments.output or arguments.save or arguments.report):
+        raise InputError("With --by there is no single best fit to save or report; leave out -o, --save and --report.")
+    passed_on = ("preset", "method", "loo", "folds", "sensitivity", "seed", "effort", "folder")
     options = {name: getattr(arguments, name) for name in passed_on}
     options |= {name: _labels(getattr(arguments, name), counts) for name in ("by", "groups")}
     models = arguments.model and list(map(parse_model, arguments.model))
@@ -57,6 +58,8 @@ def _compare(arguments: Namespace, counts: Counts) -> Outcome:
         result = compare(counts, models, prior=prior, executor=executor, **options)
     if arguments.output:
         result.best.save(arguments.output)
+    if arguments.save:
+        result.save(arguments.save)
     if arguments.report:
         from ..report.page import write_report
 
@@ -79,20 +82,26 @@ def _fit(arguments: Namespace, counts: Counts) -> Outcome:
 
 
 def _rows(arguments: Namespace, counts: Counts) -> Outcome:
+    from ..inference.comparing.result import Comparison
     from ..inference.fitting.result import Fit
     from ..inference.saving.load import load
 
-    if not isinstance(fit := load(arguments.fit), Fit):
-        raise InputError(f"{arguments.fit} holds another kind of result than the fit of a model of counts.")
-    summary: dict[str, Any] = {"model": fit.model.name}
+    if not isinstance(fit := load(arguments.fit), Fit | Comparison):
+        raise InputError(
+            f"{arguments.fit} holds another kind of result than a fit or a comparison of models of counts."
+        )
+    name = fit.model.name if isinstance(fit, Fit) else "the comparison's posterior"
+    summary: dict[str, Any] = {"model": name}
     if arguments.command == "score":
         scores = fit.score(counts)
         frame = scores.to_frame()
         summary |= {"total": scores.sum(), "mean": scores.mean(), "error": scores.attrs["error"]}
         error = f" ± {summary['error']:.2g}" if summary["error"] else ""
-        closing = f"{fit.model.name}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
+        closing = (
+            f"{name[0].upper()}{name[1:]}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
+        )
     else:
-        frame, closing = fit.predict(counts), f"Posterior mean probabilities under {fit.model.name}."
+        frame, closing = fit.predict(counts), f"Posterior mean probabilities under {name}."
     if arguments.output:
         write_atomically(arguments.output, export.to_csv(frame).encode())
 
@@ -134,11 +143,11 @@ def _parse_value(text: str) -> Any:
 
 def _parse_weight(text: str) -> tuple[str, float]:
     model, _, weight = text.rpartition("=") if "=" in text else (text, "", "")
-    name = parse_model(model).name
+    name = model if model in COMPLEXITY else parse_model(model).name
     try:
         return name, float(weight)
     except ValueError:
-        raise InputError(f"--prior takes MODEL=WEIGHT, as in mixture:4=0.5, not {text!r}.") from None
+        raise InputError(f"--prior takes NAME=WEIGHT, as in clusters=0.5 or mixture:4=0.5, not {text!r}.") from None
 
 
 def _labels(source: str | None, counts: Counts) -> Any:

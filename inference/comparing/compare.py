@@ -1,35 +1,31 @@
 """Which kind of factory made these dice?"""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...data import Counts, CountsLike, InputError
-from ...data.errors import first_names, require_choice, require_positive
-from ...models import Model, Multinomial
-from ..core.target import Target
+from ...data.errors import require_choice, require_positive
+from ...data.measurements import Measurements
+from ...models import Custom, Model, Multinomial
 from ..fitting.fit import checked_counts, checked_model
-from ..integrating.marginal import METHODS, Integrator
-from ..labels import family_of
+from ..integrating.marginal import METHODS
 from ..runtime import using
-from . import checks
-from .candidates import grow, past_the_edge
+from . import opinions
 from .groups import GroupComparison
-from .ladder import Ladder
-from .ranking import weigh
+from .plans import Listed, ModelPrior, Paper, Plan, Structures, Tables
 from .result import Comparison
-
-type ModelPrior = Mapping[str, float] | Callable[[Model], float] | None
 
 
 def compare(
     counts: CountsLike,
     models: Iterable[Model] | Mapping[str, Model] | None = None,
     *,
+    preset: str | None = None,
     method: str = "auto",
     prior: ModelPrior = None,
     by: Any = None,
@@ -42,37 +38,40 @@ def compare(
     executor: Any = None,
     folder: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """Fit models, and rank them by their marginal likelihoods.
+    """Are the rows one blob, clusters, continuous factors, or both? Or, of the models listed, which is best?
 
     Parameters
     ----------
     counts : Counts, array, DataFrame or sparse matrix, shape (row, category)
     models : list of Model, or dict of name to Model, optional
-        By default the multinomial, Dirichlet mixtures, networks with and without scatter and, given ten rows for
-        each parameter, mixtures of networks. Each family grows until it stops improving. Networks without scatter
-        are left out where the scatter is plainly needed.
+        By default the four structures are weighed. Each has the same choice of scatter, and learns its size.
+    preset : {"paper"}, optional
+        MacKay's families under fixed priors: the multinomial, one to five Dirichlets, and networks of one to five
+        latents.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
-        "auto" anneals the models in contention, harder while the lead is in doubt, and leaves those far
-        behind at Laplace's value. Any other method is used for every model.
+        "auto" anneals the listed models in contention, harder while the lead is in doubt, and leaves those far
+        behind at Laplace's value. Any other method is used for every model. The last three need models of fixed
+        sizes, so without a list they take the paper's.
     prior : dict of name to weight, or function of a model, optional
-        The models' prior probabilities, up to a factor. Models that a dict leaves out have weight 1.
+        Factors on the prior probabilities: of the models listed or, by default, of the structures. Those that a
+        dict leaves out have 1.
     by : labels, optional
         Ask whether these groups of rows differ. The result is then a `GroupComparison`.
     loo : bool or {"nuts", "svi"}
-        Add PSIS-LOO scores. True means "nuts".
+        Add PSIS-LOO scores. True means "nuts". The default comparison uses the draws that it already has.
     folds : int, optional
-        Add K-fold held-out scores.
+        Repeat the comparison without each fold, and say whether the held-out rows bear out the verdict.
     groups : labels, optional
         Keep related rows in one fold. Labels are a sequence, a Series or a column of the rows' metadata.
     sensitivity : bool
-        Repeat the comparison under priors half and twice as wide.
+        Repeat the comparison under priors half and twice as wide, and say whether the verdict changes.
     seed : int
     effort : float
-        Scales the work of both the search and the annealing.
+        Scales the work done.
     executor : Dask client, optional
-        Run the candidates' restarts and chains on its workers. The result is the same.
+        Run the listed models' restarts and chains on its workers. The result is the same.
     folder : path, optional
-        Save each finished model there, and reuse those made from the same counts and settings.
+        Save finished work there, and reuse what was made from the same counts and settings.
 
     Returns
     -------
@@ -85,93 +84,58 @@ def compare(
     >>> result.best.model.name
     'Dirichlet'
     """
-    named = None if models is None else _named(models)
-    # To the gambler's models, a plain list is a sequence of throws and not one row.
-    reader = max((named or {"": Multinomial()}).values(), key=lambda model: model.exact_log_marginal is not None)
-    table = checked_counts(reader.as_counts(counts), seed)
     require_choice("method", method, METHODS)
     require_positive("effort", effort)
     if not isinstance(loo, bool):
         require_choice("loo", loo, ("nuts", "svi"))
     if groups is not None and folds is None:
         raise InputError("groups keeps related rows in one fold, so it needs folds. To compare groups, use by.")
-    related = None if groups is None else checks.row_labels(table, groups, "groups").to_numpy()
-    run = _Plan(named, method, prior, loo, folds, sensitivity, seed, effort, executor, folder).run
-    if by is None:
-        return run(table, related)
+    if preset is not None:
+        require_choice("preset", preset, ("paper",))
+        if models is not None:
+            raise InputError("A preset is a list of models already; give one or the other.")
 
-    labels = checks.row_labels(table, by, "by").to_numpy()
+    named = {} if models is None else _named(models)
+    tables, settings = _read(counts, named, seed), (prior, seed, effort, folder)
+    if named:
+        plan: Plan = Listed(*settings, named, method)
+    elif preset or method not in ("auto", "annealing"):
+        plan = Paper.on(tables.common, *settings, method)
+    else:
+        plan = Structures(*settings)
+    related = None if groups is None else opinions.row_labels(tables.common, groups, "groups").to_numpy()
+
+    def run(own: Tables, related: np.ndarray | None) -> Comparison:
+        fold = None if folds is None else opinions.assign_folds(own, folds, related, seed)
+        with using(executor):
+            result = plan.run(own)
+            if fold is not None:
+                result = opinions.with_held_out(result, plan, own, fold, related)
+            if sensitivity:
+                result = opinions.with_other_priors(result, replace(plan, folder=None), own)
+        return opinions.with_loo(result, "nuts" if loo is True else loo) if loo else result
+
+    if by is None:
+        return run(tables, related)
+    labels = opinions.row_labels(tables.common, by, "by").to_numpy()
     if len(kinds := sorted(pd.unique(labels).tolist(), key=str)) < 2:
         raise InputError("by must name at least two groups.")
-    parts = {kind: checked_counts(table[labels == kind], seed) for kind in kinds}
+    parts = {kind: tables.take(labels == kind) for kind in kinds}
+    for part in parts.values():
+        checked_counts(part.common, seed)
     separate = {kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()}
-    return GroupComparison(separate, run(table, related))
+    return GroupComparison(separate, run(tables, related))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """The options of `compare`, to be run on one table or on each group's."""
-
-    models: dict[str, Model] | None
-    method: str
-    prior: ModelPrior
-    loo: bool | str
-    folds: int | None
-    sensitivity: bool
-    seed: int
-    effort: float
-    executor: Any
-    folder: str | os.PathLike[str] | None
-
-    def run(self, counts: Counts, related: np.ndarray | None) -> Comparison:
-        seed, effort, method, searched = self.seed, self.effort, self.method, self.models is None
-        fold = None if self.folds is None else checks.assign_folds(counts, Multinomial(), self.folds, related, seed)
-        integrator = Integrator(counts, seed, effort, self.folder)
-        if searched or method == "laplace":
-            for model in self.models.values() if self.models else [Multinomial()]:
-                Target(model, counts).require_hessian()  # now, and not after the other models are fitted
-        with using(self.executor):
-            models, ladders = (self.models, []) if self.models else self._search(integrator)
-            log_prior = _log_prior(models, self.prior, strict=not searched)
-            marginals = weigh(integrator, models, log_prior, method, effort, searched=searched)
-            columns = [pd.DataFrame(index=list(models))]
-            if fold is not None:
-                columns.append(checks.summed(checks.held_out(counts, models, fold, seed, effort), "held_out", related))
-        if self.loo:
-            scores, diagnostics = checks.leave_one_out(integrator, models, "nuts" if self.loo is True else self.loo)
-            columns += [checks.summed(scores, "loo"), diagnostics]
-        best = max(models, key=lambda name: marginals[name].log_value + log_prior[name])
-        notes = [note for ladder in ladders if (note := _edge_note(ladder, models[best]))]
-        if self.sensitivity:
-            values, findings = checks.under_other_priors(integrator, models, log_prior, method, best, searched=searched)
-            columns.append(values)
-            notes += findings
-        return Comparison(counts, marginals, log_prior, seed, tuple(notes), pd.concat(columns, axis=1))
-
-    def _search(self, integrator: Integrator) -> tuple[dict[str, Model], list[Ladder]]:
-        tried, ladders = grow(integrator)
-        while self.method == "auto":
-            models = _named(tried)
-            log_prior = _log_prior(models, self.prior, strict=False)
-            marginals = weigh(integrator, models, log_prior, self.method, self.effort, searched=True, refine=False)
-            if (larger := past_the_edge(integrator, ladders, marginals)) is None:
-                break
-            tried.append(larger)
-        return _named(tried), ladders
-
-
-def _edge_note(ladder: Ladder, best: Model) -> str | None:
-    if not ladder.values:
-        return ladder.cut_short and f"Networks without scatter were left out: {ladder.cut_short}."
-    if len(ladder.values) == 1 and not ladder.cut_short:
-        return None
-    largest = max(ladder.values)
-    if best == ladder.make(largest) and (largest < ladder.natural_limit or best.n_components > 1):
-        return f"The best model is at the edge of the search; a larger one than {best.name} may be better."
-    if ladder.cut_short and ladder.best_size == largest:
-        family = family_of(ladder.make(max(largest, 2)))
-        return f"{family[0].upper()}{family[1:]} were still improving at size {largest}, but {ladder.cut_short}."
-    return None
+def _read(data: Any, models: Mapping[str, Model], seed: int) -> Tables:
+    """A `Custom` model reads the data by itself. The others share one reading, so that their values are comparable."""
+    custom = [model for model in models.values() if isinstance(model, Custom)]
+    built_in = [model for model in models.values() if model not in custom] or custom or [Multinomial()]
+    # To the gambler's models, a plain list is a sequence of throws and not one row.
+    common = checked_counts(max(built_in, key=lambda model: model.exact_log_marginal is not None).as_counts(data), seed)
+    own: Counts = custom[0].as_counts(data) if custom and built_in != custom else common
+    shape = getattr(own.data, "shape", None) if isinstance(own, Measurements) else own.shape
+    return Tables(common, common if shape == common.shape else own)
 
 
 def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
@@ -185,21 +149,3 @@ def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
     if not named:
         raise InputError("There are no models to compare.")
     return named
-
-
-def _log_prior(models: dict[str, Model], prior: ModelPrior, *, strict: bool) -> dict[str, float]:
-    """`strict` is for given models. In a search, a name may belong to a size that was never reached."""
-    if callable(prior):
-        weights = np.array([prior(model) for model in models.values()], dtype=float)
-    else:
-        families = {name.partition("(")[0] for name in models}
-        unknown = [
-            name for name in prior or {} if name not in models and (strict or name.partition("(")[0] not in families)
-        ]
-        if unknown:
-            raise InputError(f"The prior names {first_names(unknown)}, but the models are {first_names(models, 12)}.")
-        weights = np.array([(prior or {}).get(name, 1.0) for name in models], dtype=float)
-    if not (np.all(np.isfinite(weights) & (weights >= 0)) and weights.sum() > 0):
-        raise InputError("The models' prior weights must be finite, not negative, and not all zero.")
-    with np.errstate(divide="ignore"):
-        return dict(zip(models, np.log(weights / weights.sum()).tolist(), strict=True))

@@ -10,10 +10,10 @@ from scipy.special import softmax
 
 from ...data import CountsLike, InputError
 from ..fitting.result import Fit
-from ..integrating.result import MarginalLikelihood
 from ..text import Printable, plain, table_text
-from .ranking import reach
+from .ranking import REACH
 from .result import Comparison
+from .structure import MARGINAL_LIKELIHOOD
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,15 +40,8 @@ class GroupComparison(Printable):
 
     @property
     def error(self) -> float:
-        """The Monte Carlo standard error of `log_bayes_factor`; NaN for methods that have none."""
-        if any(np.isnan(marginal.error) for marginal in self._winners):
-            return np.nan
-        frames = [comparison.to_frame() for comparison in self._all]
-        return float(np.sqrt(sum(((frame["probability"] * frame["error"]) ** 2).sum() for frame in frames)))
-
-    @property
-    def _winners(self) -> list[MarginalLikelihood]:
-        return [next(iter(comparison.marginals.values())) for comparison in self._all]
+        """The standard error of `log_bayes_factor`."""
+        return float(np.linalg.norm([comparison.error for comparison in self._all]))
 
     @property
     def best(self) -> dict[Hashable, Fit]:
@@ -57,29 +50,25 @@ class GroupComparison(Printable):
 
     @property
     def decided(self) -> bool:
-        return not self._failed and abs(self.log_bayes_factor) > float(np.fmax(3 * self.error, 1))
+        return not self._obstacle and abs(self.log_bayes_factor) > max(REACH * self.error, 1)
 
     @property
-    def _failed(self) -> list[MarginalLikelihood]:
-        """Unreliable estimates that could overturn the verdict. They are too low, so they matter on the losing side."""
-        losers, lead = [self.pooled] if self.log_bayes_factor > 0 else self.groups.values(), abs(self.log_bayes_factor)
-        raised = [
-            marginal
-            for side in losers
-            for marginal in side.marginals.values()
-            if marginal.log_value + reach(marginal) > side.log_value + lead / len(losers)
-        ]
-        unsure = [marginal for marginal in self._winners if reach(marginal) > lead / len(self._all)]
-        return [marginal for marginal in unsure + raised if not marginal.reliable]
+    def _obstacle(self) -> str | None:
+        """Why the two sides' values cannot be set against each other, if they cannot."""
+        if failed := [name for comparison in self._all for name in comparison.failed]:
+            return f"an estimate for {failed[0]} failed"
+        if any(comparison.criterion != MARGINAL_LIKELIHOOD for comparison in self._all):
+            return "the table is too large for the structures' marginal likelihoods; list the models to weigh"
+        if {row for group in self.groups.values() for row in group.outliers} != set(self.pooled.outliers):
+            return "they set different rows aside as outliers; drop those rows, or list the models to weigh"
+        return None
 
     @property
     def verdict(self) -> str:
-        method = self._winners[0].method
-        precision = f"± {self.error:.1f} nats" if method.startswith(("annealing", "exact")) else f"nats (by {method})"
-        size = f"{abs(self.log_bayes_factor):,.1f} {precision}"
-        if self._failed:
+        size = f"{abs(self.log_bayes_factor):,.1f} ± {self.error:,.1f} nats"
+        if self._obstacle:
             leader = "separate models lead" if self.log_bayes_factor > 0 else "a pooled model leads"
-            return f"Undecided: {leader} by {size}, but an estimate for {self._failed[0].fit.model.name} failed."
+            return f"Undecided: {leader} by {size}, but {self._obstacle}."
         if not self.decided:
             return f"Undecided: separate and pooled models are {size} apart, which settles nothing."
         if self.log_bayes_factor > 0:
@@ -106,8 +95,8 @@ class GroupComparison(Printable):
         lines = [
             {
                 "rows": len(each.counts),
-                "best": next(iter(each.marginals)),
-                "probability": each.probabilities.iloc[0],
+                "best": each.winner,
+                "probability": each.probabilities[each.winner],
                 "log_marginal_likelihood": each.log_value,
             }
             for each in self._all

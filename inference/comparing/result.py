@@ -1,52 +1,45 @@
 """The outcome of a comparison."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from textwrap import fill
+from functools import cached_property
 from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from ...data import Counts, CountsLike
+from ...data import Counts, CountsLike, InputError
+from ...data.measurements import Measurements
 from ...models.kernels.tables import distinct_rows
+from ...models.parts.factory import CountModel
 from ..fitting.result import Fit
 from ..fitting.rows import Average
-from ..integrating.marginal import laplace_allowance
 from ..integrating.result import MarginalLikelihood
-from ..labels import family_of, versions
-from ..text import Printable, plain, table_text
-from .ranking import in_doubt
-
-_TITLES = {
-    "log_evidence": ("evidence", ",.1f"),
-    "log_occam_factor": ("Occam", ",.1f"),
-    "log_marginal_likelihood": ("total", ",.1f"),
-    "error": ("±", ".2f"),
-    "over_null": ("over null", ",.1f"),
-    "probability": ("probability", ".3f"),
-    "held_out": ("held out", ",.1f"),
-    "loo": ("LOO", ",.1f"),
-    "loo_bad_rows": ("k > 0.7", ".0f"),
-    "narrow_prior": ("narrow prior", ",.1f"),
-    "wide_prior": ("wide prior", ",.1f"),
-}
+from ..labels import versions
+from ..predictive import predictive_checks
+from ..text import Printable
+from . import ranking, wording
+from .rule import COMPLEXITY, Estimates, decide
+from .structure import MARGINAL_LIKELIHOOD, Search, by_structure, structure_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Printable):
-    """Models ranked by their posterior probability. It is immutable.
+    """Structures and models, ranked by their posterior probability. It is immutable.
 
     Attributes
     ----------
     counts : Counts
     marginals : mapping of name to MarginalLikelihood
-        Best first.
+        The most probable first. Estimates that failed come last, and have no probability.
     log_prior : mapping of name to float
-        The models' prior probabilities, normalised, as logarithms.
+        The models' prior probabilities, as logarithms.
     notes : tuple of str
-        Where the search stopped early, and what other priors would change.
+        What limited the comparison, and what held-out scores and other priors make of its verdict.
+    search : Search or None
+        What the default comparison found besides; None for listed models.
     """
 
     counts: Counts
@@ -54,51 +47,109 @@ class Comparison(Printable):
     log_prior: Mapping[str, float]
     seed: int
     notes: tuple[str, ...] = ()
-    _checks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: Further columns for `to_frame` and `structures`, from held-out scores and other priors.
+    model_opinions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    structure_opinions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    search: Search | None = None
     versions: dict[str, str] = field(default_factory=versions)
 
     def __post_init__(self) -> None:
-        ranked = sorted(self.marginals.items(), key=lambda item: -item[1].log_value - self.log_prior[item[0]])
-        object.__setattr__(self, "marginals", dict(ranked))
+        if (ranked := self.model_scores.values.index).empty:
+            raise InputError(f"No model could be weighed: the estimates failed for {', '.join(self.marginals)}.")
+        order = [*ranked, *(name for name in self.marginals if name not in ranked)]
+        object.__setattr__(self, "marginals", {name: self.marginals[name] for name in order})
+
+    # -- The models
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return ranking.estimates_of(self.marginals, self.search and self.search.covariance)
+
+    @cached_property
+    def model_scores(self) -> Estimates:
+        """The log marginal likelihood plus the log prior of each model that ranks, the highest first."""
+        return ranking.weighted(self._estimates, self.log_prior)
+
+    @property
+    def failed(self) -> list[str]:
+        """The models whose estimates failed, or are impossible."""
+        return [
+            name for name in self.marginals if name not in self._estimates.values and self.log_prior[name] > -np.inf
+        ]
+
+    @property
+    def criterion(self) -> str:
+        """What ranks: "marginal likelihood" or, on a table too large for that, "held-out prediction"."""
+        return self.search.criterion if self.search else MARGINAL_LIKELIHOOD
+
+    @property
+    def outliers(self) -> pd.Index:
+        """The few rows that the default comparison set aside, because no structure explains them."""
+        return self.search.outliers if self.search else self.counts.rows[:0]
 
     @property
     def fits(self) -> Mapping[str, Fit]:
-        """Each model's MAP fit, by name."""
+        """Each model's parameters at one point, by name: the MAP or, by default, the posterior's centre."""
         return MappingProxyType({name: marginal.fit for name, marginal in self.marginals.items()})
 
     @property
+    def winner(self) -> str:
+        """The name of the most probable model; in the default comparison, of the most probable with `structure`."""
+        if self.search and self.structure:
+            return self.best_of_structures[self.structure]
+        return next(iter(self.marginals))
+
+    @property
     def best(self) -> Fit:
-        """The fit of the most probable model. See `decided` before relying on the choice."""
-        return next(iter(self.marginals.values())).fit
+        """The fit of the `winner`. See `decided` before relying on the choice."""
+        return self.marginals[self.winner].fit
 
     @property
     def decided(self) -> bool:
-        """Whether the estimates are good enough to say which model leads."""
-        return not in_doubt(dict(self.marginals), self.log_prior)
-
-    @property
-    def _log_joint(self) -> pd.Series:
-        return pd.Series({name: marginal.log_value + self.log_prior[name] for name, marginal in self.marginals.items()})
+        """Whether the estimates settle the structure or, among listed models, which one leads."""
+        if self.search:
+            return self.structure is not None
+        return not (self.failed or ranking.rivals(self.model_scores))
 
     @property
     def log_value(self) -> float:
         """The log marginal likelihood with the choice of model integrated out too."""
-        return float(logsumexp(self._log_joint))
+        return float(logsumexp(self.model_scores.values))
+
+    @property
+    def error(self) -> float:
+        """The standard error of `log_value`. A minor model with a large error could still be a major one."""
+        values, covariance = self.model_scores
+        errors = pd.Series(np.sqrt(np.diag(covariance)), values.index)
+        return float(logsumexp(values + ranking.REACH * errors) - self.log_value) / ranking.REACH
+
+    def _probabilities(self, scores: Estimates) -> pd.DataFrame:
+        frame = ranking.probabilities(scores)
+        return frame if self.criterion == MARGINAL_LIKELIHOOD else frame * np.nan
+
+    @cached_property
+    def _model_probabilities(self) -> pd.DataFrame:
+        frame = self._probabilities(self.model_scores).reindex(list(self.marginals))
+        frame.loc[[name for name in frame.index if self.log_prior[name] == -np.inf]] = 0.0
+        return frame
 
     @property
     def probabilities(self) -> pd.Series:
-        return np.exp(self._log_joint - self.log_value).rename("probability")
+        """Each model's, from the estimates as they stand. `to_frame` has the range that their errors allow."""
+        return self._model_probabilities["probability"].copy()
 
     def log_bayes_factor(self, first: str, second: str) -> float:
         """log P(D | first) − log P(D | second)."""
         return self.marginals[first].log_value - self.marginals[second].log_value
 
     def to_frame(self) -> pd.DataFrame:
-        """One line for each model, best first. ``over_null`` is the total less the null model's maximum
-        evidence, and ``log_bayes_factor`` is against the first line."""
-        rows, best = distinct_rows(self.counts), next(iter(self.marginals))
-        pooled = self.counts.matrix.sum(0)
-        null = rows.multiplicity @ rows.log_coefficient + pooled[pooled > 0] @ np.log(pooled[pooled > 0] / pooled.sum())
+        """One line for each model, the most probable first.
+
+        ``log_evidence`` is the best fit, and ``log_bayes_factor`` is against the first line. ``over_null`` is the log
+        marginal likelihood less the best fit of one multinomial. The probability lies between ``probability_low`` and
+        ``probability_high``, as far as two standard errors can move it.
+        """
+        first, null = next(iter(self.marginals)), self._log_null
         lines = {
             name: {
                 "log_evidence": marginal.fit.log_evidence,
@@ -106,100 +157,138 @@ class Comparison(Printable):
                 "log_marginal_likelihood": marginal.log_value,
                 "error": marginal.error,
                 "over_null": marginal.log_value - null,
-                "log_bayes_factor": self.log_bayes_factor(name, best),
-                "probability": probability,
+                "log_bayes_factor": self.log_bayes_factor(name, first),
+                **self._model_probabilities.loc[name],
                 "method": marginal.method,
                 "reliable": marginal.reliable,
                 "converged": marginal.fit.converged,
+                "structure": self.model_structures.get(name),
             }
-            for (name, marginal), probability in zip(self.marginals.items(), self.probabilities, strict=True)
+            for name, marginal in self.marginals.items()
         }
-        return pd.DataFrame.from_dict(lines, orient="index").join(self._checks).rename_axis("model")
+        return pd.DataFrame.from_dict(lines, orient="index").join(self.model_opinions).rename_axis("model")
+
+    @property
+    def _log_null(self) -> float:
+        if isinstance(self.counts, Measurements) or self.criterion != MARGINAL_LIKELIHOOD:
+            return np.nan
+        rows, pooled = distinct_rows(self.weighed_counts), self.weighed_counts.matrix.sum(0)
+        seen = pooled[pooled > 0]
+        return float(rows.multiplicity @ rows.log_coefficient + seen @ np.log(seen / seen.sum()))
+
+    @cached_property
+    def weighed_counts(self) -> Counts:
+        """`counts` without the `outliers`."""
+        return self.counts[~self.counts.rows.isin(self.outliers)] if len(self.outliers) else self.counts
+
+    # -- The structures
+
+    @cached_property
+    def model_structures(self) -> Mapping[str, str]:
+        """The structure of each model that has one."""
+        if self.search:
+            return self.search.structures
+        return {name: own for name, fit in self.fits.items() if (own := structure_of(fit.model))}
+
+    @cached_property
+    def best_of_structures(self) -> Mapping[str, str]:
+        """The name of each structure's most probable model."""
+        ranked = (name for name in self.model_scores.values.index[::-1] if name in self.model_structures)
+        return {self.model_structures[name]: name for name in ranked}
+
+    @cached_property
+    def _by_structure(self) -> tuple[Estimates, pd.Series]:
+        return by_structure(self._estimates, self.model_structures, self.log_prior, self.search)
+
+    @cached_property
+    def structure_scores(self) -> Estimates:
+        """Like `model_scores`, for the structures."""
+        return ranking.weighted(*self._by_structure)
+
+    @cached_property
+    def structure(self) -> str | None:
+        """The simplest structure that no other beats by 3 nats plus two standard errors.
+
+        That is "blob", "clusters", "factors" or "both"; or None if clusters and factors tie, or if the errors or a
+        failed estimate could hide another answer. For listed models it chooses among their structures only.
+        """
+        found = decide(self.structure_scores) if self.best_of_structures else None
+        return found if all(self.model_structures.get(name, found) == found for name in self.failed) else None
+
+    @property
+    def structures(self) -> pd.DataFrame:
+        """One line for each structure, the simplest first: its log marginal likelihood, that value's error, its
+        probability with the range that the errors allow, and its best model."""
+        names = pd.Index([name for name in COMPLEXITY if name in self.model_structures.values()], name="structure")
+        columns = ["log_marginal_likelihood", "error", "probability", "probability_low", "probability_high"]
+        frame = pd.DataFrame(np.nan, names, columns)
+        if self.best_of_structures:
+            values, covariance = self._by_structure[0]
+            frame["log_marginal_likelihood"] = values
+            frame["error"] = pd.Series(np.sqrt(np.diag(covariance)), covariance.index)
+            frame.update(self._probabilities(self.structure_scores))
+        return frame.assign(best_model=pd.Series(self.best_of_structures, dtype=object)).join(self.structure_opinions)
+
+    def sizes(self, name: str) -> Mapping[str, int]:
+        """A model's numbers of "clusters" and of "latents", where it has any."""
+        if self.search:
+            return self.search.sizes.get(name, {})
+        fit, structure = self.fits[name], self.model_structures.get(name)
+        sizes = {"clusters": fit.model.n_components} if structure in ("clusters", "both") else {}
+        if structure in ("factors", "both"):
+            given = getattr(getattr(fit.model, "component", fit.model), "n_latents", None)
+            sizes["latents"] = given or int(np.max(fit.params.get("n_latents", 1)))
+        return sizes
+
+    # -- Predictions
+
+    @cached_property
+    def average(self) -> Average:
+        """Draws from the posterior, over the models and their parameters."""
+        scores = self.model_scores.values
+        averages = [self.marginals[name].average for name in scores.index]
+        if not all(own.categories.equals(averages[0].categories) for own in averages):
+            raise InputError("These models read the data in different ways; predict with one of `marginals`.")
+        return Average.pooled(averages, np.exp(scores - scores.max()))
+
+    def score(self, new: CountsLike) -> pd.Series:
+        """Each row's log probability, averaged over the posterior of the models and of their parameters."""
+        return self.average.score(new)
+
+    def predict(self, new: CountsLike) -> pd.DataFrame:
+        """Each row's posterior mean probabilities, averaged in the same way."""
+        return self.average.predict(new)
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """The table against tables simulated from the winner's posterior: its zeros, each category's spread, the
+        correlations and the outlying rows. It is empty for fractional counts, and for a model with no structure."""
+        simulates = isinstance(self.best.model, CountModel)
+        return predictive_checks(
+            self.marginals[self.winner].average if simulates else None, self.weighed_counts, self.seed
+        )
+
+    # -- Words and files
 
     @property
     def verdict(self) -> str:
-        """One plain sentence."""
-        best, *others = (name for name in self.marginals if self.log_prior[name] > -np.inf)
-        if doubtful := in_doubt(dict(self.marginals), self.log_prior):
-            family = family_of(self.best.model)
-            outside = [name for name in others if family_of(self.marginals[name].fit.model) != family]
-            if outside and not set(outside) & set(doubtful) and self._clear_lead(best, outside[0]):
-                sizes = f"{', '.join(doubtful)} are level within their errors" if doubtful[1:] else f"{best} leads"
-                lead = self._log_joint[best] - self._log_joint[outside[0]]
-                return (
-                    f"The data favour {family}, by {lead:,.0f} nats over {outside[0]}; the size is undecided: {sizes}."
-                )
-            if not all(self.marginals[name].reliable for name in doubtful):
-                failed = next(name for name in doubtful if not self.marginals[name].reliable)
-                return f"Undecided: {best} leads, but the estimate for {failed} is not reliable; try a higher effort."
-            level = f"{', '.join(doubtful[:-1])} and {doubtful[-1]}"
-            return f"Undecided: {level} are level within the error of their estimates."
-        if not others:
-            return f"{best} is the only candidate."
-        lead = self._log_joint[best] - self._log_joint[others[0]]
-        strength = "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
-        method = self.marginals[best].method
-        caveat = "" if method.startswith(("annealing", "exact")) else f", as far as {method} can tell"
-        empty = sum(share for part, share in self.marginals[others[0]].shares.items() if part.endswith("empty"))
-        aside = ", which leaves a component empty" if empty > 0.9 else ""
-        judges = "The data" if self.log_prior[best] == self.log_prior[others[0]] else "The data and the prior"
-        return f"{judges} {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
-
-    def _clear_lead(self, first: str, second: str) -> bool:
-        """Annealing seldom overshoots by more than a few errors, however far short it may fall."""
-        doubt = 3 * self.marginals[first].error + laplace_allowance(self.fits[second].model, self.counts)
-        return bool(self._log_joint[first] - self._log_joint[second] > doubt + 5)
-
-    @property
-    def _average(self) -> Average:
-        members = [
-            member._replace(weight=member.weight * probability)
-            for marginal, probability in zip(self.marginals.values(), self.probabilities, strict=True)
-            for member in marginal.average.members
-        ]
-        return Average([member for member in members if member.weight > 1e-4], self.counts.categories)
-
-    def score(self, new: CountsLike) -> pd.Series:
-        """Each row's log probability, averaged over the models and their optima by probability."""
-        return self._average.score(new)
-
-    def predict(self, new: CountsLike) -> pd.DataFrame:
-        """Each row's posterior mean probabilities, averaged over the models and their optima."""
-        return self._average.predict(new)
+        """The answer in plain words."""
+        return " ".join(wording.verdict(self))
 
     @property
     def remarks(self) -> list[str]:
-        """The `notes`, and what held-out scores and LOO make of the winner."""
-        best, opinions = next(iter(self.marginals)), list(self.notes)
-        for column, title in (("held_out", "Held-out scores"), ("loo", "LOO scores")):
-            if column in self._checks:
-                winner = self._checks[column].idxmax()
-                gap, error = (
-                    self._checks[column].max() - self._checks[column][best],
-                    self._checks[f"{column}_difference_error"][best],
-                )
-                opinions.append(
-                    f"{title} agree."
-                    if winner == best
-                    else f"{title} prefer {winner}, by {gap:,.1f} ± {error:.1f} nats."
-                )
-        return opinions
+        """The `notes`, as a list."""
+        return list(self.notes)
 
     def formatted(self) -> pd.DataFrame:
-        """The table as it is printed, in text."""
-        frame = self.to_frame()
-        shown = pd.DataFrame(
-            {
-                title: frame[column].map(f"{{:{spec}}}".format).replace("nan", "")
-                for column, (title, spec) in _TITLES.items()
-                if column in frame
-            }
-        )
-        flags = np.where(frame["reliable"], "", ", unreliable") + np.where(
-            frame["converged"], "", ", fit not converged"
-        )
-        return shown.assign(method=frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True) + flags)
+        """The table of models as it is printed, in text."""
+        return wording.model_table(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, with the counts, to a netCDF file that `load` reads. `Custom` models cannot be saved."""
+        from .saved import write  # slow to import
+
+        write(self, path)
 
     def __repr__(self) -> str:
-        table = table_text(self.formatted(), dict.fromkeys((title for title, _ in _TITLES.values()), "s"))
-        return "\n".join([table, "", *(fill(plain(line), 110) for line in [self.verdict, *self.remarks])])
+        return wording.page(self)

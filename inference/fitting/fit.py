@@ -9,6 +9,7 @@ import pandas as pd
 
 from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_choice, require_integer, require_positive
+from ...data.measurements import Measurements
 from ...models import Model, Params
 from ...models.kernels.compiling import compiled
 from ..core.density import Density
@@ -58,7 +59,7 @@ def checked_model(model: Any) -> Model:
 def checked_counts(counts: CountsLike, seed: int) -> Counts:
     require_integer("seed", seed, 0)
     table = as_counts(counts)
-    if table.shape[1] < 2:
+    if table.shape[1] < 2 and not isinstance(table, Measurements):
         raise InputError("A die needs at least two faces, but these counts have one category.")
     if not table.matrix.nnz:
         raise InputError("Every count is zero, so there is nothing to fit.")

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ...data import Counts, CountsLike, InputError, as_counts
+from ...data import Counts, CountsLike, InputError
 from ...data.errors import require_integer
+from ...data.measurements import matched
 from ...models import Model, Params
 from ...models.base import Program, Rows, Summary
 from ...models.kernels.compiling import compiled
@@ -182,7 +183,7 @@ class Fit(Printable):
 
     def latents(self, new: CountsLike) -> pd.DataFrame:
         """Each row's class probabilities in a mixture, or the posterior mean of its x in a network."""
-        counts = as_counts(new).matched_to(self.categories)
+        counts = matched(new, self.categories)
         values = RowIntegrals(self.model, counts).latents(self.sites)
         return pd.DataFrame(values, index=counts.rows).rename_axis(columns=self.model.rows.latent_name)
 

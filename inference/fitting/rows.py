@@ -1,5 +1,6 @@
 """Level 1: what given hyperparameters say about each row, alone or averaged over several."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,16 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
-from ...data import Counts, CountsLike, as_counts
+from ...data import Counts, CountsLike
+from ...data.measurements import matched
 from ...models import Model, Params
 from ...models.base import Program, Rows, Table
 from ...models.kernels.compiling import compiled
 from ..core.target import Target
 from ..core.tracing import params_at
 from ..runtime import in_parallel
+
+#: A part of an average that has less weight than this is not worth its cost.
+_NEGLIGIBLE_SHARE = 1e-4
 
 
 @partial(compiled, n_static=3)
@@ -99,6 +105,21 @@ class Average:
     members: Sequence[Member] = field(repr=False)
     categories: pd.Index = field(repr=False)
 
+    @classmethod
+    def pooled(cls, averages: Sequence[Average], weights: ArrayLike) -> Average:
+        """Each average keeps its weight, and is thinned in proportion to it, so the whole costs no more than one."""
+        members = []
+        for average, share in zip(averages, np.divide(weights, np.sum(weights)), strict=True):
+            if share > _NEGLIGIBLE_SHARE and average.members:
+                kept = average.spaced(math.ceil(share * len(average.members)))
+                members += [member._replace(weight=share / len(kept)) for member in kept]
+        return cls(members, averages[0].categories)
+
+    def spaced(self, size: int) -> list[Member]:
+        """`size` members, evenly spaced along their cumulative weight."""
+        edges = np.cumsum([member.weight for member in self.members])
+        return [self.members[k] for k in np.searchsorted(edges, edges[-1] * (np.arange(size) + 0.5) / size)]
+
     def _integrals(self, counts: Counts) -> dict[Model, RowIntegrals]:
         return {model: RowIntegrals(model, counts) for model in {member.model for member in self.members}}
 
@@ -109,12 +130,17 @@ class Average:
         rows = np.stack([score.rows for score in scores]) + np.log(weights)[:, None]
         return rows, float(weights @ [score.error for score in scores])
 
+    def log_likelihoods(self, counts: Counts) -> np.ndarray:
+        """Each row's log probability under as many equally weighted draws as there are members: (draw, row)."""
+        even = Average([member._replace(weight=1.0) for member in self.spaced(len(self.members))], self.categories)
+        return even._log_joint(self._integrals(counts))[0] + np.log(len(self.members))
+
     def score(self, new: CountsLike) -> pd.Series:
         """Each row's log probability in nats, with the multinomial coefficient.
 
         ``attrs["error"]`` is the standard error of their sum that comes from integrating out latents.
         """
-        counts = as_counts(new).matched_to(self.categories)
+        counts = matched(new, self.categories)
         log_joint, error = self._log_joint(self._integrals(counts))
         scores = pd.Series(logsumexp(log_joint, 0), index=counts.rows, name="log_probability")
         scores.attrs["error"] = error
@@ -122,7 +148,7 @@ class Average:
 
     def predict(self, new: CountsLike) -> pd.DataFrame:
         """Each row's posterior mean probabilities, which are those of its next count: (row, category)."""
-        counts = as_counts(new).matched_to(self.categories)
+        counts = matched(new, self.categories)
         counts.require_dense()
         integrals = self._integrals(counts)
         log_joint = self._log_joint(integrals)[0] if len(self.members) > 1 else np.zeros((1, len(counts)))

@@ -22,19 +22,19 @@ _SUMMARY = "objective log_evidence log_evidence_error converged seed n_runs n_ag
 
 
 def write(fit: Fit, path: PathLike) -> None:
-    write_tree(KIND, _groups(fit), path)
+    write_tree(KIND, groups(fit), path)
 
 
-def _groups(fit: Fit) -> netcdf.Groups:
-    groups = {
+def groups(fit: Fit) -> netcdf.Groups:
+    own = {
         "/": netcdf.arrays(categories=netcdf.labels_as_json(fit.categories)).assign_attrs(
             model=netcdf.model_as_json(fit.model)
         ),
         "params": fit.params.drop_vars(fit.params.coords),  # for other programs; `load` reads the sites
     }
     for rank, optimum in enumerate(fit.optima):
-        groups[f"optima/{rank}"] = netcdf.arrays(**optimum.sites).assign_attrs(netcdf.summary(optimum, _SUMMARY))
-    return groups if fit.counts is None else groups | {"counts": netcdf.counts_group(fit.counts)}
+        own[f"optima/{rank}"] = netcdf.arrays(**optimum.sites).assign_attrs(netcdf.summary(optimum, _SUMMARY))
+    return own if fit.counts is None else own | {"counts": netcdf.counts_group(fit.counts)}
 
 
 def read(tree: xr.DataTree, make: type[Fit]) -> Fit:

@@ -1,27 +1,34 @@
-"""Annealed importance sampling (Neal 2001), with Hamiltonian moves.
+"""Annealed importance sampling (Neal 2001) in both directions, with Hamiltonian moves.
 
-Chains pass through base^(1 − β) × target^β as β rises from 0 to 1. A pilot run chooses the temperatures,
-scales and step sizes. These are then fixed, so the chains that count are independent, each weight is an
-unbiased estimate of the target's integral, and their spread is an honest error.
+Forward runs pass through base^(1 − β) × target^β as β rises from 0 to 1, and reverse runs go back from draws of the
+target. The former are biased low and the latter high, so slow mixing shows as a gap, and `bennett` combines the two.
+A pilot run chooses the temperatures, scales and step sizes. These are then fixed, so the runs are independent.
 
 The moves are not blackjax's leapfrog, because they follow the stage's Gaussian exactly. Near a Dirichlet's peak on
 Twins, 84% of them are accepted, against 53% of leapfrog moves with the same step.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ..runtime import farmed_out, report
+from .bennett import bennett
 
 #: The standard deviation of the log weights that one step of the pilot adds.
 _PILOT_STRIDE = 0.7
 #: Bounds on the work where a target is hopeless: stages, leapfrog steps in one move, and chains.
-_MAX_PILOT_STEPS, _MAX_LEAPS, _MAX_CHAINS = 200, 12, 8192
+_MAX_PILOT_STEPS, _MAX_LEAPS, _MAX_CHAINS = 200, 12, 4096
 #: The last stages leave these shares of the final gap in β, since the target's tails open only as it closes.
 _LAST_GAPS = (1 / 4, 1 / 16, 0)
+#: The fewest runs in each direction, and the draws of the target that a reverse chain gives before it sets out.
+_FEWEST_CHAINS, _DRAWS_PER_CHAIN = 16, 4
+
+#: Which of a batch of positions belong to the part of the target that is being measured.
+type Region = Callable[[np.ndarray], np.ndarray]
 
 
 class State(NamedTuple):
@@ -41,6 +48,7 @@ class Path(NamedTuple):
     whitened: bool
     #: Roughly the nanoseconds that evaluating one batch takes.
     work: float
+    n_chains: int
 
 
 class Stage(NamedTuple):
@@ -54,57 +62,89 @@ class Stage(NamedTuple):
         return int(np.clip(round(1.2 / self.step), 1, _MAX_LEAPS))
 
 
-class Chains(NamedTuple):
-    gains: np.ndarray  # (chain, stage): what each stage adds to the log weight
-    positions: np.ndarray
-
-    @property
-    def log_weights(self) -> np.ndarray:
-        return self.gains.sum(1)
-
-    @property
-    def error(self) -> float:
-        """A few weights can agree by luck, but the variances of their many stages cannot all be low."""
-        return mean_error(self.log_weights, sum(map(_upper_variance, self.gains.T)))
+class Annealed(NamedTuple):
+    log_value: float
+    error: float
+    draws: np.ndarray  # positions, from the target within the region
 
 
-def anneal(path: Path, stages: list[Stage], rng: np.random.Generator, tolerance: float, budget: float) -> Chains:
-    """Run chains until the log of their mean weight is within `tolerance`, or `budget` nanoseconds are spent."""
-    cost = path.work * sum(stage.n_leaps for stage in stages)  # of one batch at the pilot's pace
-    # The variance of the log weights falls as the pace slows; near one it gives the least error for the work.
-    # A few moves are always worth making, since they reach tails that the base would leave to rare, heavy weights.
-    slowness = int(np.clip(max(2 * (len(stages) - 1), 6), 1, max(budget / (2 * cost), 1)))
-    kept: list[Chains] = []
+def anneal(
+    path: Path, stages: list[Stage], region: Region, rng: np.random.Generator, tolerance: float, budget: float
+) -> Annealed:
+    """The log integral of the target over a region, to within `tolerance` or for about `budget` nanoseconds.
+
+    Reverse chains start where forward ones ended, chosen by their weights, and first move on under the target itself.
+    """
+    slowness, log_weights, ends, inside = _forward_runs(path, stages, region, rng, tolerance, budget / 2)
+    forward, width = np.where(inside, log_weights, -np.inf), path.n_chains
+    if np.isfinite(forward).sum() < 2:
+        # The chains all went elsewhere, so the region holds about one chain's worth at most.
+        value = log_mean(log_weights) - np.log(len(ends))
+        return Annealed(value, 1.0 if np.isfinite(value) else np.inf, ends[:0])
+    n_batches = -(-max(len(ends) // 4, _FEWEST_CHAINS) // width)
+    starts = rng.permutation(ends[resample(forward, n_batches * width, rng)])
+
+    def back(job: tuple[np.ndarray, np.random.Generator]) -> tuple[np.ndarray, np.ndarray]:
+        visited = _settle(path, stages[-1], len(stages) * slowness // 4, *job)
+        return run_reverse(path, stages, slowness, visited[-1], job[1]), visited
+
+    runs = farmed_out(back, zip(np.split(starts, n_batches), rng.spawn(n_batches), strict=True))
+    reverse, visited = np.concatenate([run[0] for run in runs]), np.concatenate([run[1] for run in runs], axis=1)
+    stayed = region(visited[-1])
+    # The reverse runs inherit the forward ones' proportions between modes, so they cannot lower that much of the error.
+    noise = standard_error(forward)
+    if stayed.sum() < 2:
+        return Annealed(log_mean(forward), max(noise, 1.0), starts)
+    value, error = bennett(forward, reverse[stayed])
+    return Annealed(value, max(error, noise), np.concatenate(visited[:, stayed]))
+
+
+def _forward_runs(
+    path: Path, stages: list[Stage], region: Region, rng: np.random.Generator, tolerance: float, budget: float
+) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The slowness that was settled on, and each chain's log weight, its end, and whether that is in the region."""
+    cost = 2 * path.work * sum(stage.n_leaps for stage in stages)  # of one round at the pilot's pace
+    slowness = first_slowness(path, stages, budget)
+    kept: list[tuple[np.ndarray, ...]] = []
     while True:
-        kept += farmed_out(lambda own: _run(path, stages, slowness, own), rng.spawn(2))  # noqa: B023
-        budget -= 2 * cost * slowness
-        chains = Chains(*map(np.concatenate, zip(*kept, strict=True)))
-        error = chains.error
-        variance = max(_upper_variance(chains.log_weights), np.log1p(len(chains.log_weights) * error**2))
-        n_chains, affordable = len(chains.log_weights), budget / (2 * cost * slowness)
-        if (error < tolerance and n_chains >= 32) or affordable < 1 or n_chains >= _MAX_CHAINS:
-            return chains
+        runs = farmed_out(partial(run_forward, path, stages, slowness), rng.spawn(2))
+        kept += [(log_weights, ends, region(ends)) for log_weights, ends in runs]
+        log_weights, ends, inside = map(np.concatenate, zip(*kept, strict=True))
+        budget -= cost * slowness
+        error, affordable = standard_error(np.where(inside, log_weights, -np.inf)), budget / (cost * slowness)
+        if error < tolerance or affordable < 1 or len(ends) >= _MAX_CHAINS:
+            return slowness, log_weights, ends, inside
         # Start again more slowly, unless that would discard more work than is left to do.
-        if (slower := int(min(variance, 8, affordable))) >= 2 and (len(kept) == 2 or error > 2 * tolerance):
+        slower = int(min(_upper_variance(log_weights), 8, affordable))
+        if slower >= 2 and (len(kept) == 2 or error > 2 * tolerance):
             slowness, kept = slowness * slower, []
         report("Annealing", len(kept), int(len(kept) * min((error / tolerance) ** 2, 1e3)))
+
+
+def first_slowness(path: Path, stages: list[Stage], budget: float) -> int:
+    """The moves for each stage. A variance of the log weights near one gives the least error for the work.
+
+    A few moves are always worth making, since they reach tails that the base would leave to rare, heavy weights.
+    """
+    affordable = budget / (2 * path.work * sum(stage.n_leaps for stage in stages))
+    return int(np.clip(max(len(stages), 4), 1, max(affordable, 1)))
 
 
 def log_mean(log_weights: np.ndarray) -> float:
     return float(logsumexp(log_weights) - np.log(len(log_weights)))
 
 
-def mean_error(log_weights: np.ndarray, least_variance: float = 0.0) -> float:
-    """The error of `log_mean`, allowing for heavy weights that have not turned up yet."""
+def standard_error(log_weights: np.ndarray) -> float:
+    """Of `log_mean`, as far as these weights show it. It is at most one, where a single weight holds everything."""
+    if not np.isfinite(log_weights).any():
+        return 1.0
     n = len(log_weights)
-    if np.isfinite(log_weights).sum() < 2:
-        return np.inf
-    seen = np.sqrt(max(n * np.sum(softmax(log_weights) ** 2) - 1, 0) / (n - 1))
-    variance = max(_upper_variance(log_weights), least_variance)
-    log_normal = np.sqrt(max(np.logaddexp(np.log1p(-1 / n), variance - np.log(n)), 0))
-    # Beyond this spread even the heaviest of n weights falls short of their true mean.
-    shortfall = max(np.sqrt(variance / 2) - np.sqrt(np.log(n)), 0) ** 2
-    return float(max(seen, log_normal) + shortfall)
+    return float(np.sqrt(max(n * np.sum(softmax(log_weights) ** 2) - 1, 0) / (n - 1)))
+
+
+def resample(log_weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions in proportion to the weights, by systematic resampling."""
+    return np.searchsorted(np.cumsum(softmax(log_weights))[:-1], (rng.random() + np.arange(size)) / size)
 
 
 def _upper_variance(log_weights: np.ndarray) -> float:
@@ -127,10 +167,7 @@ def pilot(path: Path, rng: np.random.Generator, budget: float) -> list[Stage]:
         spread = max(np.subtract(*np.percentile(finite, [90, 10])) / 2.3, 0.7 * spread * path.whitened, 1e-9)
         least = (1 - stage.beta) / (max_steps - len(stages)) if len(stages) > max_steps / 2 else 0
         beta = min(stage.beta + max(_PILOT_STRIDE / spread, least), 1.0)
-        probabilities = softmax((beta - stage.beta) * state.log_ratio)
-        chosen = np.searchsorted(
-            np.cumsum(probabilities)[:-1], (rng.random() + np.arange(len(probabilities))) / len(probabilities)
-        )
+        chosen = resample((beta - stage.beta) * state.log_ratio, path.n_chains, rng)
         state, stage = State(*(part[chosen] for part in state)), stage._replace(beta=beta)
         for _ in range(2 if path.whitened else 3):
             if not path.whitened:
@@ -145,16 +182,48 @@ def pilot(path: Path, rng: np.random.Generator, budget: float) -> list[Stage]:
     return [*stages[:-1], *(stage._replace(beta=1 - share * gap) for share in _LAST_GAPS)]
 
 
-def _run(path: Path, stages: list[Stage], slowness: int, rng: np.random.Generator) -> Chains:
-    state = path.evaluate(path.draw(rng))
-    gains, beta = np.zeros((len(stages), len(state.position))), 0.0
-    for stage, gain in zip(stages, gains, strict=True):
-        for next_beta in np.linspace(beta, stage.beta, slowness + 1)[1:]:
-            gain += (next_beta - beta) * state.log_ratio
-            beta = next_beta
-            if beta < 1:
-                state = _move(path, state, stage._replace(beta=beta), rng)[0]
-    return Chains(gains.T, state.position)
+def _schedule(stages: list[Stage], slowness: int) -> list[tuple[float, Stage]]:
+    """Each rise in β, and the stage that it leads to."""
+    lows = [0.0, *(stage.beta for stage in stages[:-1])]
+    return [
+        ((stage.beta - low) / slowness, stage._replace(beta=beta))
+        for low, stage in zip(lows, stages, strict=True)
+        for beta in np.linspace(low, stage.beta, slowness + 1)[1:]
+    ]
+
+
+def run_forward(
+    path: Path, stages: list[Stage], slowness: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """One batch from the base: the chains' log weights, and where they end."""
+    state, log_weights = path.evaluate(path.draw(rng)), np.zeros(path.n_chains)
+    for rise, stage in _schedule(stages, slowness):
+        log_weights += rise * state.log_ratio
+        if stage.beta < 1:
+            state = _move(path, state, stage, rng)[0]
+    return log_weights, state.position
+
+
+def run_reverse(
+    path: Path, stages: list[Stage], slowness: int, starts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """One batch back from `starts`: the log weights that forward chains would have on the same trajectories."""
+    state, log_weights = path.evaluate(starts), np.zeros(path.n_chains)
+    for rise, stage in reversed(_schedule(stages, slowness)):
+        if stage.beta < 1:
+            state = _move(path, state, stage, rng)[0]
+        log_weights += rise * state.log_ratio
+    return log_weights
+
+
+def _settle(path: Path, stage: Stage, n_moves: int, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Move under the target, so that chains which share a start part ways: (draw, chain, position)."""
+    state, visited = path.evaluate(starts), []
+    for _ in range(_DRAWS_PER_CHAIN):
+        for _ in range(max(n_moves // _DRAWS_PER_CHAIN, 1)):
+            state = _move(path, state, stage, rng)[0]
+        visited.append(state.position)
+    return np.array(visited)
 
 
 def _move(path: Path, state: State, stage: Stage, rng: np.random.Generator) -> tuple[State, float]:

@@ -1,12 +1,16 @@
 """Finished pieces of a comparison, kept in a folder under a hash of everything that they depend on."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
 
 from ...data import Counts, InputError
 from ...data.files import write_atomically
@@ -60,12 +64,30 @@ class Checkpoints:
         best, *others = (replace(each, counts=self.counts, categories=self.counts.categories) for each in saved)
         return replace(best, others=tuple(others))
 
-    def mass(self, model: Model, inputs: Any, compute: Callable[[], Mass]) -> Mass:
-        if (path := self._path(model, inputs, ".json")) is None:
+    def whole(self, name: str, compute: Callable[[], Any]) -> Any:
+        """A result that saves itself, labels and all."""
+        if self.folder is None:
+            return compute()
+        from ..saving.load import load  # slow to import
+
+        own = self._hash.copy()
+        own.update(repr([self.counts.rows.tolist(), self.counts.categories.tolist()]).encode())
+        try:
+            return load(path := self.folder / f"{name}-{own.hexdigest()[:24]}.nc")
+        except InputError, OSError:  # not there yet, or damaged
+            (result := compute()).save(path)
+            return result
+
+    def masses(self, model: Model, inputs: Any, compute: Callable[[], dict[str, Mass]]) -> dict[str, Mass]:
+        if (path := self._path(model, inputs, ".npz")) is None:
             return compute()
         try:
-            return Mass(**json.loads(path.read_bytes()))
-        except OSError, ValueError, TypeError:
-            mass = compute()
-            write_atomically(path, json.dumps(mass._asdict(), default=bool).encode())
-            return mass
+            with np.load(io.BytesIO(path.read_bytes())) as saved:
+                lines = json.loads(saved["lines"].item())
+                return {label: Mass(*line, saved[f"arr_{k}"]) for k, (label, *line) in enumerate(lines)}
+        except OSError, ValueError, KeyError, EOFError, BadZipFile:  # not there yet, or damaged
+            masses, content = compute(), io.BytesIO()
+            text = json.dumps([(label, mass.log_value, mass.error) for label, mass in masses.items()])
+            np.savez(content, *(mass.draws for mass in masses.values()), lines=text)
+            write_atomically(path, content.getvalue())
+            return masses

@@ -4,10 +4,10 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ...data import Counts, InputError
 from ...data.errors import require_choice, require_integer, require_positive
@@ -15,16 +15,14 @@ from ...models import Model
 from ...models.base import Symmetry
 from ..core.batches import Joint
 from ..core.density import Density
-from ..core.tracing import layout_of
 from ..fitting.climb import climb
 from ..fitting.fit import fit_model
 from ..fitting.result import Fit
-from ..fitting.rows import Member
 from ..peaks import Peak, find_peaks
 from ..runtime import Once, report
 from . import estimators, routes
 from .checkpoints import Checkpoints
-from .estimators import Mass
+from .estimators import NEGLIGIBLE, Mass, Survey, Territory
 from .parts import Part, add_up
 from .result import MarginalLikelihood
 
@@ -32,10 +30,6 @@ METHODS = ("auto", "annealing", "variational", "laplace", "bic")
 _NAMES = {"laplace": "Laplace", "variational": "a variational lower bound", "annealing": "annealing from the optima"}
 #: Nanoseconds of annealing that one model may take at unit effort.
 _BUDGET = 4e10
-#: A part that Laplace puts this many nats below the largest is not worth refining.
-_NEGLIGIBLE = 7.0
-#: Above this standard error, in nats, chains from the prior have not reached the posterior.
-_STRANDED = 5.0
 #: An error this large hides all that lighter peaks could add.
 _SWAMPED = 2.0
 
@@ -48,8 +42,9 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
     fit : Fit
         The integral is under its model's priors, whatever its objective.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
-        "auto" and "annealing" are asymptotically exact. They anneal from the prior where that is affordable,
-        and otherwise from the Gaussian at each optimum. The others are quicker, and biased.
+        "auto" and "annealing" are asymptotically exact. They anneal to the posterior and back: from the prior where
+        that is affordable, and from the Gaussian at each optimum that this would miss. The others are quicker, and
+        biased; their errors say by about how much.
     seed : int
     effort : float
         Scales the work that annealing may do; the error aimed at falls as its square root.
@@ -111,133 +106,123 @@ class Integrator:
         # The second test costs a compilation, which a small table can do without.
         return 32 * self._prior_route(model)[1] < budget or 300 * routes.peak_route_work(self.peaks(model)[0]) < budget
 
-    def occupied_laplace(self, model: Model) -> float:
-        """Laplace's value without the part in which components are empty: what this size adds."""
-        return float(logsumexp([part.mass.log_value for part in self._occupied(model, "laplace", 1.0)]))
-
-    def estimate(
-        self, model: Model, method: str, effort: float = 1.0, *, fit_smaller: bool = True
-    ) -> MarginalLikelihood:
-        """If not `fit_smaller`, smaller mixtures count only if they are already fitted."""
+    def estimate(self, model: Model, method: str, effort: float = 1.0) -> MarginalLikelihood:
         if method == "auto" and model.exact_log_marginal is not None:
-            fit, mass = self.fit(model), Mass(model.exact_log_marginal(self.counts), 0.0, True)
-            return add_up(
-                fit, "exact summation", self.seed, [Part("everywhere", mass, [Member(model, fit.sites, 1.0)])]
-            )
+            mass = estimators.laplace(self.peaks(model)[0], self._rng(model, 0, 1))  # for its draws
+            exact = mass._replace(log_value=model.exact_log_marginal(self.counts), error=0.0)
+            return add_up(self.fit(model), "exact summation", self.seed, [Part("everywhere", model, exact)])
         method = "annealing" if method == "auto" else method
         if method == "bic":
             name, parts = "BIC", [self._bic(model)]
-        elif method == "annealing" and self._prior_is_near(model, effort):
-            name, parts = "annealing from the prior", [self._annealed_from_prior(model, effort)[0]]
+        elif method == "annealing" and (survey := self._survey(model, effort)) and not survey.missed:
+            name, parts = "annealing from the prior", self._parts(model, "everywhere", effort)
         else:
-            name, parts = _NAMES[method], list(self._by_occupancy(model, method, effort, fit_smaller))
+            name, parts = _NAMES[method], list(self._by_occupancy(model, method, effort))
         return add_up(self.fit(model), name, self.seed, parts)
 
-    def _by_occupancy(self, model: Model, method: str, effort: float, fit_smaller: bool) -> Iterator[Part]:
+    def _by_occupancy(self, model: Model, method: str, effort: float) -> Iterator[Part]:
         """The parts of the mass that matter, by how many components hold no row."""
-        rough, ways = {model: self.occupied_laplace(model)}, {model: 0.0}
-
-        def matters(size: Model) -> bool:
-            return rough[size] + laplace_allowance(size, self.counts) >= max(rough.values()) - _NEGLIGIBLE
-
-        previous = model
-        for smaller in (each for each in _nested(model) if fit_smaller or each in self.fits):
-            ways[smaller] = _log_ways_to_leave_empty(model.n_components, smaller.n_components, len(self.counts))
-            rough[smaller] = self.occupied_laplace(smaller) + ways[smaller]
-            if rough[smaller] < rough[previous] and not matters(smaller):
+        rough, previous = {}, -np.inf
+        for size in (model, *_nested(model)):
+            ways = _log_ways_to_leave_empty(model.n_components, size.n_components, len(self.counts))
+            own = add_up(self.fit(size), "Laplace", self.seed, self._parts(size, "laplace", 1.0))
+            rough[size] = ways, (value := own.log_value + ways), own.log_value + ways + 3 * own.error
+            floor = max(value for _, value, _ in rough.values()) - NEGLIGIBLE
+            if value < previous and rough[size][2] < floor:
                 break
-            previous = smaller
-        for size in filter(matters, rough):
-            label = f"{model.n_components - size.n_components} empty"
-            for part in self._occupied(size, method, effort):
-                yield part if size == model else part.scaled(label, ways[size])
+            previous = value
+        for size, (ways, _, highest) in rough.items():
+            if not highest < floor:
+                label = f"{model.n_components - size.n_components} empty"
+                for part in self._parts(size, method, effort):
+                    yield part if size == model else part.scaled(label, ways)
 
-    def _occupied(self, model: Model, method: str, effort: float) -> list[Part]:
-        """The parts of the mass in which every component holds a row."""
-        return self._once((model, method, effort), lambda: list(self._measure(model, method, effort)))
+    def _parts(self, model: Model, method: str, effort: float) -> list[Part]:
+        """The parts of the mass in which every component holds a row; or for the method "everywhere", all of it."""
 
-    def _measure(self, model: Model, method: str, effort: float) -> Iterator[Part]:
-        peaks = self.peaks(model)
-        if method == "annealing" and self._prior_is_near(model, effort):
-            whole, log_share = self._annealed_from_prior(model, effort)
-            yield whole.scaled(whole.label, log_share)
-            return
-        if method != "laplace":
-            peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
-        for rank, peak in enumerate(peaks, 1):
+        def measure() -> dict[str, Mass]:
+            peaks = self.peaks(model)
             if method == "laplace":
-                mass = estimators.laplace(peak)
-            elif method == "variational":
-                mass = estimators.variational_bound(peak, peaks, self._rng(model, effort, rank))
-            else:
-                mass = self._annealed_from_peak(peak, peaks, effort)
-            yield Part(f"optimum {rank}", mass, [_member(peak, 1.0)])
-            if method == "annealing" and mass.error > _SWAMPED:
-                return
-
-    def _annealed_from_peak(self, peak: Peak, peaks: list[Peak], effort: float) -> Mass:
-        model, rank = peak.density.target.model, peaks.index(peak) + 1
-
-        def anneal() -> Mass:
+                return {_label(peaks, peak): estimators.laplace(peak, self._rng(model, 0, 1)) for peak in peaks}
+            if method == "variational":
+                heavy, rng = _heavy(peaks), self._rng(model, effort, 1)
+                return {_label(peaks, peak): estimators.variational_bound(peak, heavy, rng) for peak in heavy}
             report(f"Annealing {model.name}")
-            own_effort = effort * max(math.exp(peak.log_mass - peaks[0].log_mass), 0.25) / math.sqrt(len(peaks))
-            # A comparison's rounds, up to unit effort, share one pilot.
-            budget, rng = max(effort, 1) * estimators.PILOT_BUDGET, self._rng(model, effort, rank)
-            start = self._once((peak, budget), lambda: estimators.approach_to(peak, self._rng(model, 0, rank), budget))
-            return estimators.annealed_from_peak(peak, start, peaks, rng, *_allowed(peak, own_effort))
+            anneal = partial(self._annealed, model, effort, whole=method == "everywhere")
+            return self.checkpoints.masses(model, [method, effort, self.fit(model).sites], anneal)
 
-        return self.checkpoints.mass(model, [effort, rank, self.fit(model).sites], anneal)
+        masses = self._once((model, method, 1.0 if method == "laplace" else effort), measure)
+        return [Part(label, model, mass) for label, mass in masses.items()]
+
+    def _annealed(self, model: Model, effort: float, *, whole: bool) -> dict[str, Mass]:
+        """Anneal from each peak that chains from the prior would miss, and leave the rest of the space to those."""
+        peaks, survey = _heavy(self.peaks(model)), self._survey(model, effort)
+        own, masses, taken = peaks if survey is None else survey.missed, {}, []
+        for peak in own:
+            rank, pilot_budget = peaks.index(peak) + 1, max(effort, 1) * estimators.PILOT_BUDGET
+            # A comparison's rounds, up to unit effort, share one pilot.
+            approach = partial(estimators.approach_to, peak, self._rng(model, 0, rank), pilot_budget)
+            start, rng = self._once((peak, pilot_budget), approach), self._rng(model, effort, rank)
+            share = max(math.exp(peak.log_mass - own[0].log_mass), 0.25) / math.sqrt(len(own))
+            mass = estimators.annealed_from_peak(peak, start, peaks, rng, *_allowed(peak, effort * share))
+            masses[_label(peaks, peak)] = mass
+            if survey is not None:
+                taken.append(Territory.of(peak, start.gaussian, mass.draws))
+            elif mass.error > _SWAMPED:
+                break
+        if survey is not None:
+            rng, label = self._rng(model, effort, 0), "everywhere" if whole else "elsewhere"
+            region = None if whole else estimators.elsewhere(survey.form.density, peaks, taken, rng)
+            allowed = _allowed(peaks[0], effort if whole else effort / 4)
+            masses[label] = estimators.annealed_from_prior(survey, region, rng, *allowed)
+        return masses
+
+    def _survey(self, model: Model, effort: float) -> Survey | None:
+        """None unless annealing from the prior is affordable."""
+
+        def run() -> Survey:
+            report(f"Annealing {model.name}")
+            form, peaks = self._prior_route(model)[0], _heavy(self.peaks(model))
+            return estimators.survey(form, peaks, self._rng(model, 0, 0), budget)
+
+        budget = max(effort, 1) * _BUDGET
+        return self._once(("survey", model, budget), run) if self._prior_is_near(model, effort) else None
 
     def _prior_is_near(self, model: Model, effort: float) -> bool:
         """Whether annealing from the prior is affordable. It is the safer route wherever modes abound."""
         if (symmetry := self.symmetry(model)).unimodal:
             return False
         peak = self.peaks(model)[0]
-        cost = self._prior_route(model)[1]
         if not (symmetry.known or (self.fit(model).converged and peak.gaussian.definite)):
             return True  # a funnel's density has no top, so there is no peak to start from
         trusted = peak.separated and symmetry.known
-        if cost >= max(effort, 1) * _BUDGET / (32 if trusted else 4):
-            return False
-        # Chains from the prior can strand on a plateau, and a sharp peak is then the better start.
-        return not peak.separated or self._annealed_from_prior(model, effort)[0].mass.error < _STRANDED
+        return self._prior_route(model)[1] < max(effort, 1) * _BUDGET / (32 if trusted else 4)
 
     def _prior_route(self, model: Model) -> tuple[Joint, float]:
         peak = self.peaks(model)[0]
         return routes.prior_route(peak.density, self.fit(model).log_evidence - peak.log_mass)
-
-    def _annealed_from_prior(self, model: Model, effort: float) -> tuple[Part, float]:
-        """The whole mass, and the log of the share of it in which no component is empty."""
-
-        def anneal() -> tuple[Part, float]:
-            report(f"Annealing {model.name}")
-            peaks, form, rng = self.peaks(model), self._prior_route(model)[0], self._rng(model, effort, 0)
-            mass, occupied, shares = estimators.annealed_from_prior(form, peaks, rng, *_allowed(peaks[0], effort))
-            return Part("everywhere", mass, list(map(_member, peaks, shares, strict=True))), occupied
-
-        return self._once((model, effort), anneal)
 
     def _rng(self, model: Model, effort: float, part: int) -> np.random.Generator:
         """Models get independent errors, which do not depend on what else was estimated."""
         return np.random.default_rng([self.seed, part, zlib.crc32(f"{model.name} {effort}".encode())])
 
     def _bic(self, model: Model) -> Part:
+        """BIC leaves out terms of the order of one nat for each parameter, and that is its error."""
         fit, density = self.fit(model), Density.of(model, self.counts, "evidence")
         start = density.layout.flatten(fit.sites)
         best = climb(density, start)
         n_free = density.layout.size - density.target.symmetry.n_redundant
         log_evidence = fit.log_evidence + best.value - density.log_likelihood(start)
         value = log_evidence - n_free / 2 * math.log(np.count_nonzero(self.counts.totals))
-        return Part("optimum 1", Mass(value, np.nan, best.converged), [Member(model, fit.sites, 1.0)])
+        return Part("optimum 1", model, Mass(value, n_free if best.converged else np.inf, start[None][:0]))
 
 
-def laplace_allowance(model: Model, counts: Counts) -> float:
-    """How far below the truth Laplace's value may lie. Mixtures on Twins need 0.025 nats a parameter."""
-    design, (n_rows, n_categories) = model.design(counts), counts.shape
-    latents = getattr(design, "latents", None)
-    n_loadings = 0 if latents is None else model.n_components * n_categories * len(latents)
-    # The posterior widens as W grows, so with few rows most of its mass lies at larger W than the mode.
-    return 3.0 + 0.05 * layout_of(model.program, design).size + n_loadings * min(n_categories / n_rows / 4, 1)
+def _heavy(peaks: list[Peak]) -> list[Peak]:
+    return [peaks[0], *(peak for peak in peaks[1:] if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE)]
+
+
+def _label(peaks: list[Peak], peak: Peak) -> str:
+    return f"optimum {peaks.index(peak) + 1}"
 
 
 def _nested(model: Model) -> Iterator[Model]:
@@ -255,7 +240,3 @@ def _log_ways_to_leave_empty(n_components: int, n_occupied: int, n_rows: int) ->
 def _allowed(peak: Peak, effort: float) -> tuple[float, float]:
     """The error to aim at, and the budget. Larger models are compared across larger gaps."""
     return 0.02 * max(math.sqrt(peak.gaussian.size) / 5, 1) / math.sqrt(effort), effort * _BUDGET
-
-
-def _member(peak: Peak, weight: float) -> Member:
-    return Member(peak.density.target.model, peak.density.sites(peak.gaussian.mean), weight)

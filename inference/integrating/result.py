@@ -20,14 +20,16 @@ class MarginalLikelihood(Printable):
     ----------
     log_value : float
     error : float
-        The Monte Carlo standard error. It is NaN for BIC and Laplace, whose error is a bias that they cannot
-        measure. For the variational bound it is the error of the bound, not its distance from the truth.
+        The standard error. For annealing it comes from runs in both directions. For the other methods it is a measure
+        of their bias: see the manual's page on methods.
     method : str
     reliable : bool
-        False if the method could tell that it had failed. Do not rank models by such a value.
+        False if the estimate failed, or is impossible. A comparison never ranks such a value.
     fit : Fit
     shares : dict
         The part of the total that each optimum holds, and that is held with components left empty.
+    average : Average
+        Draws from the posterior, over which `score` and `predict` average.
     """
 
     log_value: float
@@ -50,23 +52,23 @@ class MarginalLikelihood(Printable):
         return self.fit.priors
 
     def score(self, new: CountsLike) -> pd.Series:
-        """Each row's log probability, averaged over the optima by their mass."""
+        """Each row's log probability, averaged over the posterior."""
         return self.average.score(new)
 
     def predict(self, new: CountsLike) -> pd.DataFrame:
-        """Each row's posterior mean probabilities, averaged over the optima by their mass."""
+        """Each row's posterior mean probabilities, averaged over the posterior."""
         return self.average.predict(new)
 
     def __repr__(self) -> str:
-        error = "" if np.isnan(self.error) else f" ± {self.error:.2g}"
-        lines = [
-            f"{self.fit.model.name}, by {self.method}",
-            f"  log evidence:             {self.fit.log_evidence:>12,.2f}",
-            f"  log Occam factor:         {self.log_occam_factor:>12,.2f}",
-            f"  log marginal likelihood:  {self.log_value:>12,.2f}{error}",
-        ]
+        lines = [f"{self.fit.model.name}, by {self.method}"]
+        if np.isfinite(self.fit.log_evidence):
+            lines += [
+                f"  best fit:                 {self.fit.log_evidence:>12,.2f}",
+                f"  log Occam factor:         {self.log_occam_factor:>12,.2f}",
+            ]
+        lines.append(f"  log marginal likelihood:  {self.log_value:>12,.2f} ± {self.error:.2g}")
         if len(self.shares) > 1:
             lines.append("  shares: " + ", ".join(f"{name} {share:.0%}" for name, share in self.shares.items()))
         if not self.reliable:
-            lines.append("NOT RELIABLE: use annealing with a higher effort before ranking models by this.")
+            lines.append("FAILED: do not rank models by this. Annealing with a higher effort may succeed.")
         return "\n".join(lines)

@@ -28,7 +28,7 @@ def from_prior(form: Joint) -> Path:
         with np.errstate(invalid="ignore"):
             return State(points, *prior, _finite(joint[0] - prior[0]), joint[1] - prior[1])
 
-    return Path(form.draw_prior, evaluate, False, _work(form))
+    return Path(form.draw_prior, evaluate, False, _work(form), form.n_chains)
 
 
 def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
@@ -48,7 +48,7 @@ def from_peak(peak: Peak, gaussian: Gaussian) -> Path:
             log_ratio = _finite(values + log_volume - log_base)
             return State(z, log_base, -z, log_ratio, np.hstack([own @ gaussian.root, rest]) + z)
 
-    return Path(lambda rng: rng.normal(size=shape), evaluate, True, peak_route_work(peak))
+    return Path(lambda rng: rng.normal(size=shape), evaluate, True, peak_route_work(peak), shape[0])
 
 
 def peak_route_work(peak: Peak) -> float:

@@ -10,6 +10,7 @@ import xarray as xr
 from jax import Array
 
 from ...data import InputError
+from ...data.measurements import Measurements
 from ...models import Params
 from ...models.base import Program, Rows, Summary, Table
 from ...models.kernels.compiling import compiled
@@ -117,6 +118,8 @@ def build_tree(
         "sample_stats": dataset(statistics),
         "observed_data": xr.Dataset({"counts": ("cell", counts.to_frame().to_numpy().ravel())}, cells),
     }
+    if isinstance(counts, Measurements):
+        del groups["observed_data"]  # the user's program knows what they mean
     coords = {dim: groups["posterior"][dim] for dim in _SAMPLE}
     # An empty row has probability one in every draw, and PSIS cannot smooth a constant.
     filled = counts.totals > 0

@@ -7,6 +7,8 @@ from ...data.files import PathLike
 from ...models import DirichletMixture
 from ..changes import saved as saved_changes
 from ..changes.result import ChangePoints
+from ..comparing import saved as saved_comparison
+from ..comparing.result import Comparison
 from ..factors import saved as saved_factors
 from ..factors.result import Factorization
 from ..fitting import saved as saved_fit
@@ -17,12 +19,18 @@ from ..rates.result import Rates
 from .mixture_files import read_mixture
 from .storage import opened
 
-_READERS = ((saved_fit, Fit), (saved_rates, Rates), (saved_changes, ChangePoints), (saved_factors, Factorization))
+_READERS = (
+    (saved_fit, Fit),
+    (saved_rates, Rates),
+    (saved_changes, ChangePoints),
+    (saved_factors, Factorization),
+    (saved_comparison, Comparison),
+)
 _KINDS = {module.KIND: (module, make) for module, make in _READERS}
 
 
 def load(path: PathLike) -> Any:
-    """Read what a fit, rates, change points or a factorization saved; or a Dirichlet mixture of Easel's or UCSC's."""
+    """Read what a fit, a comparison or any other result saved; or a Dirichlet mixture of Easel's or UCSC's."""
     content = (path := Path(path)).read_bytes()
     if not content.startswith(b"\x89HDF"):
         return read_mixture(

@@ -22,7 +22,9 @@ def model_as_json(model: Any) -> str:
 
 def model_from(tree: xr.DataTree) -> Any:
     model = from_spec(json.loads(tree.attrs["model"]))
-    return model.with_priors(fixed=True) if tree.attrs["format_version"] == 1 and isinstance(model, Model) else model
+    return (
+        model.with_priors(fixed=True) if tree.root.attrs["format_version"] == 1 and isinstance(model, Model) else model
+    )
 
 
 def arrays(**values: Any) -> xr.Dataset:

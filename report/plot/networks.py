@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from scipy.optimize import isotonic_regression
 
 from ...data import InputError
-from ...inference.comparing.checks import row_labels
+from ...inference.comparing.opinions import row_labels
 from .rows import MOST_ROWS, row_shares, shown_rows
 from .style import COLOURS, GREY, MARKERS, axes, text
 

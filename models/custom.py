@@ -99,6 +99,13 @@ class Custom(Model):
             raise InputError(f"{self.name} has no latent sites to infer.")
         return _Concrete(counts, fingerprint)
 
+    def has_row_latents(self, counts: Counts) -> bool | None:
+        """Whether the latents grow with the rows; None if the program runs only on as many rows as these."""
+        try:
+            return self._inspect(counts[[0, 0]])[0] != self._inspect(counts[[0, 0, 0]])[0]
+        except TypeError, ValueError, IndexError:  # it holds something else of the fitted table's length
+            return None
+
     def _inspect(self, counts: Counts) -> tuple[dict[str, Any], bytes]:
         """The latent sites' shapes, and the program's fingerprint."""
         shapes = {}
@@ -170,11 +177,7 @@ class _Rows(Rows):
         ]
 
     def require_independent(self, counts: Counts) -> None:
-        try:
-            independent = self.model._inspect(counts[[0, 0]])[0] == self.model._inspect(counts[[0, 0, 0]])[0]
-        except TypeError, ValueError:  # it holds something else of the fitted table's length
-            independent = False
-        if not independent:
+        if self.model.has_row_latents(counts) is not False:
             raise InputError(f"{self.model.name} has latents or covariates for each row, so it cannot score new rows.")
 
     def log_prob(self, params: Params, table: _Concrete) -> Array:

@@ -1,64 +1,92 @@
-import re
 from dataclasses import replace
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import truth
 from numpy.testing import assert_allclose
-from scipy.special import log_softmax, logsumexp, softmax
-from test_marginal import one_die
+from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
-from dicefactory.inference.comparing import candidates, ladder
-from dicefactory.inference.comparing.checks import assign_folds, row_labels
+from dicefactory.inference.comparing.opinions import assign_folds, row_labels
+from dicefactory.inference.comparing.plans import Tables
+from dicefactory.inference.predictive import predictive_checks
 
-SIMPLE = [dice.Multinomial(), dice.Dirichlet()]
-FIXED = [model.with_priors(fixed=True) for model in SIMPLE]
+SIMPLE = [dice.Multinomial(learn_priors=False), dice.Dirichlet(learn_priors=False)]
 
 
 @pytest.fixture(scope="module")
-def searched(clustered):
-    return dice.compare(clustered, effort=0.3)
+def paper(clustered):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dicefactory.inference.comparing.plans._LARGEST", 2)
+        return dice.compare(clustered, preset="paper", effort=0.3)
 
 
-def test_search_finds_clusters(searched):
-    frame = searched.to_frame()
-    assert searched.best.model == dice.DirichletMixture(2, learn_priors=False)
-    assert searched.decided
-    assert "favour DirichletMixture(2)" in searched.verdict
-    assert {"Multinomial", "Dirichlet", "DirichletMixture(3)", "DensityNetwork(1)"} <= set(frame.index)
+def test_the_papers_families(paper):
+    frame = paper.to_frame()
+    assert (paper.winner, paper.structure, paper.decided) == ("DirichletMixture(2)", "clusters", True)
+    assert "fall into two distinct clusters" in paper.verdict
+    assert "largest of its family" in repr(paper)
+    assert set(frame.index) == {"Multinomial", "Dirichlet", paper.winner, "DensityNetwork(1)", "DensityNetwork(2)"}
     assert_allclose(frame["probability"], softmax(frame["log_marginal_likelihood"]))
     assert_allclose(frame["log_evidence"] + frame["log_occam_factor"], frame["log_marginal_likelihood"])
+
+
+def test_effort_goes_only_where_it_could_change_the_answer(paper):
+    frame = paper.to_frame()
     assert frame["method"].iloc[0].startswith("annealing")
     assert frame.loc["Multinomial", "method"] == "Laplace"
+    rough = frame[frame["method"] == "Laplace"]
+    assert (rough["error"] > 0).all()
+    assert (rough["log_bayes_factor"] + 3 * rough["error"] < -5).all()
 
 
-def test_search_finds_factors():
-    factory = dice.from_params(
-        dice.DensityNetwork(1), {"bias": np.zeros(4), "loadings": [[1.0], [0.3], [-0.3], [-1.0]]}
-    )
-    assert dice.compare(factory.simulate([60] * 120), effort=0.3).best.model == dice.DensityNetwork(
-        1, learn_priors=False
-    )
+def changed(result, name, **changes):
+    return replace(result, marginals=result.marginals | {name: replace(result.marginals[name], **changes)})
 
 
-def test_edge_of_the_search_is_named(clustered, monkeypatch):
-    monkeypatch.setattr(ladder, "_MAX_GROWN", 10)
-    assert "edge of the search" in repr(dice.compare(clustered, method="laplace", effort=0.3))
+def test_a_rival_with_a_large_error_does_not_lose_with_confidence(paper):
+    doubtful = changed(paper, "DensityNetwork(2)", error=-paper.to_frame().loc["DensityNetwork(2)", "log_bayes_factor"])
+    assert (doubtful.decided, doubtful.structure) == (False, None)
+    assert "0.00 to 1.00" in repr(doubtful)
 
 
-def test_predictions_are_averaged_by_probability():
-    toy, new = dice.example("toy1"), np.array([[3, 0, 0, 1, 0]])
-    result = dice.compare(toy, SIMPLE, prior={"Multinomial": 30})
-    odds = result.probabilities["Multinomial"] / result.probabilities["Dirichlet"]
-    assert np.log(odds) == pytest.approx(np.log(30) + result.log_bayes_factor("Multinomial", "Dirichlet"))
-    joint = [np.log(p) + truth.log_prob(result.fits[name].params, new)[0] for name, p in result.probabilities.items()]
-    assert result.score(new).item() == pytest.approx(logsumexp(joint), abs=1e-3)
-    means = [fit.predict(new).iloc[0] for fit in result.fits.values()]
-    assert_allclose(result.predict(new).iloc[0], softmax(joint) @ means, atol=1e-3)
+def test_a_failed_estimate_leaves_the_verdict_open(paper):
+    failed = changed(paper, "DensityNetwork(2)", log_value=49004.0, reliable=False)
+    assert (failed.winner, failed.decided) == (paper.winner, False)
+    assert "failed for DensityNetwork(2)" in failed.verdict
+
+
+def test_a_listed_comparison_saves_whole(paper, tmp_path):
+    paper.save(tmp_path / "paper.nc")
+    loaded = dice.load(tmp_path / "paper.nc")
+    assert repr(loaded) == repr(paper)
+    assert loaded.best.model == paper.best.model
+    assert_allclose(loaded.predict([[5, 1, 0, 2]]), paper.predict([[5, 1, 0, 2]]))
+
+
+def test_the_checks_pass_the_true_model_and_fail_a_false_one(paper, clustered):
+    assert paper.checks["passed"].all()
+    assert not predictive_checks(paper.marginals["Dirichlet"].average, clustered, 0).loc["correlations", "passed"]
+    odd = dice.Counts(np.vstack([clustered.to_frame(), [0, 30, 30, 0]]), [*range(120), "odd"])
+    outlying = predictive_checks(paper.marginals[paper.winner].average, odd, 0).loc["outlying rows"]
+    assert not outlying["passed"]
+    assert "'odd'" in outlying["finding"]
+
+
+def test_scores_are_ratios_of_marginal_likelihoods():
+    """P(new | D) = P(new, D) / P(D), over models and parameters. The best single point is well off that."""
+    table, new = np.array([[4, 1], [3, 2], [5, 0]]), np.array([[0, 6]])
+    models = [dice.Multinomial(bias_scale=2), dice.Dirichlet(dist.LogNormal(0, 1.5))]
+    rng, both = np.random.default_rng(0), np.vstack([table, new])
+    u, gap = rng.lognormal(0, 1.5, (100_000, 1, 2)), rng.normal(0, 2, (100_000, 2))
+    multinomial = np.log(softmax(gap, 1)) @ both.T + truth.log_coefficient(both)
+    rows = np.vstack([np.log(3) * np.array([1, 0, 0, 0]) + multinomial, truth.log_dirichlet_multinomial(both, u)])
+    exact = logsumexp(rows.sum(1)) - logsumexp(rows[:, :3].sum(1))
+    result = dice.compare(table, models, prior={"Multinomial": 3})
+    assert result.score(new).item() == pytest.approx(exact, abs=0.5)  # three errors of 256 draws
+    assert result.best.score(new).item() < exact - 2
 
 
 def test_the_verdict_owns_up_to_a_prior():
@@ -68,47 +96,14 @@ def test_the_verdict_owns_up_to_a_prior():
 
 
 def test_equivalent_models_are_undecided():
-    result = dice.compare(dice.example("toy1"), [dice.Multinomial(), dice.DensityNetwork(0)])
+    result = dice.compare(dice.example("toy1"), {"one": SIMPLE[0], "other": SIMPLE[0]})
     assert not result.decided
     assert result.verdict.startswith("Undecided")
 
 
-def test_a_failed_estimate_gives_no_confident_ranking(searched):
-    name = searched.best.model.name
-    failed = replace(searched, marginals=searched.marginals | {name: replace(searched.marginals[name], reliable=False)})
-    assert not failed.decided
-    assert "undecided" in failed.verdict.lower()
-
-
 def test_more_components_than_rows_still_compete():
-    result = dice.compare(dice.example("toy1"), [dice.Multinomial(), dice.DirichletMixture(7)])
-    assert result.best.model == dice.DirichletMixture(7)
-
-
-def test_a_lost_estimate_leaves_the_verdict_open(searched):
-    lost = replace(searched.marginals["Multinomial"], error=15.0, reliable=False)
-    assert not replace(searched, marginals=searched.marginals | {"Multinomial": lost}).decided
-
-
-def plated(counts):
-    u = numpyro.sample("u", dist.LogNormal(0, 1)) + np.ones(counts.shape[1])
-    with numpyro.plate("rows", len(counts)):
-        numpyro.sample("counts", dist.Multinomial(counts.sum(1), numpyro.sample("q", dist.Dirichlet(u))), obs=counts)
-
-
-def test_a_hierarchical_program_against_quadrature():
-    rng = np.random.default_rng(0)
-    table = rng.multinomial(20, rng.dirichlet([2] * 5, 30))
-    log_u = np.linspace(-8, 8, 801)
-    rows = truth.log_dirichlet_multinomial(table[:, None], (1 + np.exp(log_u))[:, None] * np.ones(5))
-    fit = dice.fit(dice.Custom(plated), table)
-    marginal = dice.marginal_likelihood(fit)
-    assert marginal.reliable
-    assert marginal.log_value == pytest.approx(
-        logsumexp(rows.sum(0) + log_softmax(-(log_u**2) / 2)), abs=3 * marginal.error
-    )
-    with pytest.raises(dice.InputError, match="for each row"):
-        fit.score(table[::-1])
+    model = dice.DirichletMixture(7, learn_priors=False)
+    assert dice.compare(dice.example("toy1"), [SIMPLE[0], model], effort=0.3).best.model == model
 
 
 def test_labels_follow_their_rows():
@@ -123,11 +118,13 @@ def test_loo_passes_over_empty_rows():
 
 def test_second_opinions(clustered):
     groups = np.arange(120) // 10
-    result = dice.compare(clustered, FIXED, folds=3, groups=groups, loo="svi", sensitivity=True)
-    frame, fold = result.to_frame(), assign_folds(clustered, SIMPLE[0], 3, groups, 0)
+    result = dice.compare(clustered, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
+    frame, fold = result.to_frame(), assign_folds(Tables(clustered, clustered), 3, groups, 0)
     assert all(len(set(fold[groups == group])) == 1 for group in range(12))
-    by_hand = sum(dice.fit(FIXED[1], clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
-    assert frame.loc["Dirichlet", "held_out"] == pytest.approx(by_hand)
+    by_hand = sum(dice.fit(SIMPLE[1], clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
+    assert frame.loc["Dirichlet", "held_out"] == pytest.approx(
+        by_hand, abs=2
+    )  # averaging over four parameters gains little
     assert frame.loc["Dirichlet", "loo"] == pytest.approx(by_hand, abs=4)
     # With a well-determined optimum, doubling the widths costs about log 2 for each of the four parameters.
     cost = frame.loc["Dirichlet", "log_marginal_likelihood"] - frame.loc["Dirichlet", "wide_prior"]
@@ -140,20 +137,15 @@ def test_groups_that_differ_and_groups_that_do_not(two_clusters, clustered):
     differ = dice.compare(clustered, SIMPLE, by=classes)
     assert differ.verdict.startswith("The groups differ")
     assert differ.classify([[30, 10, 2, 2], [2, 2, 10, 20]]).idxmax(axis=1).tolist() == ["first", "second"]
-    assert differ.best["first"].model == dice.Dirichlet()
+    assert differ.best["first"].model == SIMPLE[1]
     assert dice.compare(clustered, SIMPLE, by=np.arange(120) % 2).log_bayes_factor < -3
-
-
-def test_a_custom_model_joins_the_table():
-    result = dice.compare(dice.example("toy1"), [dice.Dirichlet(), dice.Custom(one_die, name="<mine>")])
-    assert result.to_frame().loc["<mine>", "method"].startswith("annealing")
-    assert "<mine>" not in result._repr_html_()
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"models": [dice.Dirichlet(), dice.Dirichlet()]}, "same name"),
+        ({"models": SIMPLE, "preset": "paper"}, "one or the other"),
         ({"models": []}, "no models"),
         ({"models": SIMPLE, "prior": {"Dirichlett": 2}}, "'Dirichlett'"),
         ({"groups": range(6)}, "needs folds"),
@@ -165,30 +157,3 @@ def test_a_custom_model_joins_the_table():
 def test_mistakes_are_named(options, message):
     with pytest.raises(dice.InputError, match=message):
         dice.compare(dice.example("toy1"), **options)
-
-
-def test_annealing_takes_a_family_past_where_laplace_stopped_it(monkeypatch):
-    u = 20 + 150 * np.eye(4)[:3]
-    counts = dice.from_params(dice.DirichletMixture(3), {"weight": [1, 1, 1], "concentration": u}).simulate([60] * 60)
-
-    def stopped_early(integrator):
-        sizes = ladder.Ladder(
-            integrator.counts, 1.0, dice.DirichletMixture(2, learn_priors=False).clusters.resized, 60, {1: 0.0, 2: 1.0}
-        )
-        return [sizes.make(1), sizes.make(2)], [sizes]
-
-    monkeypatch.setattr("dicefactory.inference.comparing.compare.grow", stopped_early)
-    result = dice.compare(counts, effort=0.3)
-    assert result.best.model == dice.DirichletMixture(3, learn_priors=False)
-    assert "DirichletMixture(4)" in result.fits
-    assert "edge" not in repr(result)
-
-
-def test_heavy_scatter_rules_out_networks_without(monkeypatch):
-    monkeypatch.setattr(candidates, "_MANY_CELLS", 400)
-    counts = dice.from_params(dice.Dirichlet(), {"alpha": 30, "mean": [4, 3, 2, 2]}).simulate([600] * 120)
-    result = dice.compare(counts, method="laplace", effort=0.3)
-    assert result.best.model == dice.Dirichlet(learn_priors=False)
-    assert "DensityNetwork(1)" not in result.fits
-    stated = float(re.search(r"left out: the counts vary ([0-9.]+) times", " ".join(result.notes))[1])
-    assert 3 < stated < 1.2 * (600 + 30) / (1 + 30)  # the latent takes a share

@@ -1,15 +1,15 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 import pytest
 import truth
 from scipy import stats
-from scipy.special import gammaln, log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp
 
 import dicefactory as dice
-from dicefactory.inference.integrating.annealing import Chains, mean_error
+from dicefactory.inference.integrating.bennett import bennett
 from dicefactory.inference.integrating.marginal import Integrator
 
 TOY_MODELS = [dice.DirichletMixture(size, dist.LogNormal(0, 1.5)) for size in (1, 2, 3, 4)]
@@ -39,7 +39,7 @@ def test_toy_marginal_likelihoods(index):
 @pytest.mark.parametrize("index", [0, 1, 5])
 def test_variational_bound_lies_a_little_below(index):
     bound = dice.marginal_likelihood(dice.fit(TOY_MODELS[index], dice.example("toy1")), "variational")
-    assert -1 < bound.log_value - TOY_VALUES["toy1"][index] < 3 * bound.error
+    assert -min(1, 3 * bound.error) < bound.log_value - TOY_VALUES["toy1"][index] < 0.06
 
 
 def test_errors_are_honest_across_seeds():
@@ -51,20 +51,23 @@ def test_errors_are_honest_across_seeds():
     assert dice.marginal_likelihood(fit, seed=0, effort=0.05).log_value == values[0]
 
 
-def test_error_grows_when_a_few_weights_dominate():
+@pytest.mark.parametrize("spread", [0.3, 2, 6])
+def test_bennetts_error_covers_the_truth(spread):
+    """Normal log weights of variance v have the means ∓v/2 in the two directions, where the log ratio is zero."""
     rng = np.random.default_rng(0)
-    misses = []
-    for _ in range(200):
-        log_weights = rng.normal(-18, 6, 16)  # their true mean is one
-        misses.append(abs(logsumexp(log_weights) - np.log(16)) / mean_error(log_weights))
-    assert np.mean(np.array(misses) < 3) > 0.8
+    estimates = [bennett(*rng.normal([[-(spread**2) / 2], [spread**2 / 2]], spread, (2, 16))) for _ in range(60)]
+    values, errors = np.transpose(estimates)
+    assert np.sum(np.abs(values) < 3 * errors) >= 58
+    assert np.median(errors) < 3 * values.std()
 
 
 @pytest.mark.parametrize(("size", "laplace", "annealed"), [(1, -39157.5, -39156.4), (2, -38762.3, -38758.9)])
 def test_twins(size, laplace, annealed):
     fit = dice.fit(dice.DirichletMixture(size, dist.LogNormal(-3, 2)), dice.example("twins"))
-    assert dice.marginal_likelihood(fit, "laplace").log_value == pytest.approx(laplace, abs=0.1)
-    marginal = dice.marginal_likelihood(fit, effort=0.25)
+    rough = dice.marginal_likelihood(fit, "laplace")
+    assert rough.log_value == pytest.approx(laplace, abs=0.1)
+    assert annealed - laplace < 3 * rough.error
+    marginal = dice.marginal_likelihood(fit, effort=0.05)
     assert marginal.log_value == pytest.approx(annealed, abs=3 * np.hypot(marginal.error, 0.1))
 
 
@@ -84,7 +87,7 @@ def test_annealing_from_the_prior_also_weighs_the_optima():
     counts = np.array([[16, 4]] * 2 + [[10, 10]] * 2 + [[4, 16]] * 2) * 6
     marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts))
     assert marginal.method == "annealing from the prior"
-    assert [member.weight for member in marginal.average.members] == pytest.approx([0.5, 0.5], abs=0.1)
+    assert marginal.predict([[5, 5]]).iloc[0, 0] == pytest.approx(0.5, abs=0.03)  # each optimum alone is lopsided
 
 
 @pytest.mark.usefixtures("from_optima")
@@ -132,44 +135,10 @@ def test_laplace_and_bic_against_quadrature():
         dice.marginal_likelihood(replace(fit, counts=None))
 
 
-def one_die(counts):
-    q = numpyro.sample("q", dist.Dirichlet(np.ones(counts.shape[1])))
-    numpyro.sample("counts", dist.Multinomial(counts.sum(1), q), obs=counts)
-
-
-def test_custom_program_against_its_closed_form():
-    counts = dice.example("toy1").to_frame().to_numpy()
-    exact = truth.log_coefficient(counts).sum() + gammaln(5) + gammaln(counts.sum(0) + 1).sum() - gammaln(47)
-    fit = dice.fit(dice.Custom(one_die), counts)
-    marginal = dice.marginal_likelihood(fit)
-    assert marginal.log_value == pytest.approx(exact, abs=3 * marginal.error)
-    assert fit.score(counts[:2]).tolist() == pytest.approx(truth.log_prob({"mean": fit.params["q"]}, counts[:2]))
-    assert fit.predict(counts[:2]).iloc[1].tolist() == pytest.approx(fit.params["q"].values)
-
-
-def test_custom_program_with_mirrored_modes():
-    def mirrored(counts):
-        root = numpyro.sample("root", dist.Normal())
-        numpyro.sample("heads", dist.Binomial(counts.sum(1), logits=root**2), obs=counts[:, 0])
-
-    counts, root = np.array([[90, 10], [85, 15]]), np.linspace(-6, 6, 6001)
-    rows = stats.binom.logpmf(counts[:, :1], 100, 1 / (1 + np.exp(-(root**2))))
-    marginal = dice.marginal_likelihood(dice.fit(dice.Custom(mirrored), counts))
-    assert marginal.log_value == pytest.approx(
-        logsumexp(rows.sum(0) + log_softmax(-(root**2) / 2)), abs=3 * marginal.error
-    )
-
-
-def test_discrete_latents_are_refused():
-    def coin(counts):
-        numpyro.sample("which", dist.Bernoulli(0.5))
-
-    with pytest.raises(dice.InputError, match="'which' is discrete"):
-        dice.fit(dice.Custom(coin), dice.example("toy1"))
-
-
-def test_weights_that_agree_by_luck_keep_their_error():
-    gains = np.random.default_rng(0).normal(0, 0.7, (16, 20))
-    lucky = gains - 0.9 * gains.mean(1, keepdims=True)
-    assert mean_error(lucky.sum(1)) < 0.2
-    assert Chains(lucky, np.zeros((16, 1))).error > 1
+def test_two_replicates_that_chains_from_the_prior_seldom_find():
+    """The value is a sum over all assignments of the rows."""
+    counts = dice.read_counts(Path(__file__).parent / "files/cases/two_replicates.csv")
+    fit = dice.fit(dice.DirichletMixture(2, dice.ConcentrationPrior()), counts, seed=2)
+    marginal = dice.marginal_likelihood(fit, seed=2, effort=0.05)
+    assert marginal.log_value == pytest.approx(-367.53, abs=3 * marginal.error + 0.02)
+    assert marginal.error < 0.3

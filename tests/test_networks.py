@@ -52,8 +52,9 @@ def two_lines():
     )
 
 
-def test_compare_tries_mixtures_of_networks_given_enough_rows(two_lines):
-    assert dice.compare(two_lines[:260], method="laplace", effort=0.25).best.model == dice.Mixture(FixedNetwork(1), 2)
+def test_a_mixture_of_networks_finds_two_lines(two_lines):
+    models = [FixedNetwork(2), dice.Mixture(FixedNetwork(1), 2)]
+    assert dice.compare(two_lines[:260], models, method="laplace", effort=0.25).structure == "both"
 
 
 @pytest.mark.parametrize(

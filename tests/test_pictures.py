@@ -25,6 +25,8 @@ def comparison():
     params = {"weight": [0.6, 0.4], "concentration": [[20, 8, 2, 2], [3, 3, 9, 15]]}
     counts = dice.from_params(dice.DirichletMixture(2), params, NAMES).simulate([60] * 120)
     models = {"<i>one": dice.Dirichlet(), "two": dice.DirichletMixture(2), "net": dice.DensityNetwork(2)}
+    models = {name: model.with_priors(fixed=True) for name, model in models.items()}
+    counts = dice.Counts(counts.matrix, None, NAMES, pd.DataFrame({"<u>": NAMES * 30, "age": np.arange(120.0)}))
     return dice.compare(counts, models, method="laplace")
 
 
@@ -63,6 +65,17 @@ def test_biplot(comparison, ax):
     assert len(ax.get_legend().texts) == 4
 
 
+def test_ordination_and_loadings(comparison, ax):
+    found, fit = comparison.gradients, comparison.fits["net"]
+    assert abs(np.corrcoef(found.scores[1], fit.latents(fit.counts)[0])[0, 1]) > 0.99
+    # The latents have unit variance, which their posteriors' means and variances share.
+    assert np.mean(found.scores.to_numpy() ** 2 + found.covariances.diagonal(0, 1, 2), 0) == pytest.approx(1, abs=0.2)
+    dice.plot.ordination(comparison, ax, by="<u>")
+    assert len(ax.get_legend().texts) == 4
+    assert_allclose(ax.collections[0].get_offsets(), found.scores)
+    assert_allclose(dice.plot.loadings(comparison, ax).lines[-1].get_xdata().astype(float), np.sort(found.loadings[1]))
+
+
 def test_predictive_check(comparison, ax):
     observed = dice.plot.predictive_check(comparison.best, ax, statistic="dominance").lines[-1].get_xdata()
     assert max(observed) == comparison.counts.matrix.max() / 60
@@ -94,6 +107,7 @@ def test_the_report_is_whole_and_inert(comparison, tmp_path):
     dice.write_report(comparison, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("120 rows", "&lt;i&gt;one", "&lt;b&gt;", "Diagnostics", "numpyro", "favour"))
-    assert "<i>" not in page
+    assert all(words in page for words in ("The structures", "coloured by &lt;u&gt;", "scores", "outlying rows"))
+    assert not any(tag in page for tag in ("<i>", "<u>", "<b>"))
     assert "<script" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}

@@ -16,7 +16,7 @@ from ...data.counts import in_order_of
 from ...data.errors import require_integer
 from ...models.kernels.tables import distinct_rows
 from ..core.density import Density
-from ..peaks import find_peaks
+from ..integrating.bulk import peaks_or_bulk
 from ..runtime import in_parallel
 from .plans import Plan, Tables
 from .result import Comparison
@@ -109,7 +109,7 @@ def _sampled(result: Comparison, name: str, method: str) -> Any:
 
     fit = result.fits[name]
     fit.model.rows.require_independent(counts := fit.fitted_counts())
-    peaks = find_peaks(Density.of(fit.model, counts), fit)
+    peaks = peaks_or_bulk(Density.of(fit.model, counts), lambda: fit, result.seed)
     tree = sample_peaks(peaks, method, 4, Settings(300, 500, 0.9), result.seed)
     if "log_likelihood" not in tree:
         raise InputError(tree["posterior"].attrs["groups_left_out"])

@@ -16,6 +16,7 @@ from ...models.kernels.tables import distinct_rows
 from ...models.parts.factory import CountModel
 from ..fitting.result import Fit
 from ..fitting.rows import Average
+from ..gradients import Gradients, gradients_of, has_gradients
 from ..integrating.result import MarginalLikelihood
 from ..labels import versions
 from ..predictive import predictive_checks
@@ -239,6 +240,19 @@ class Comparison(Printable):
             given = getattr(getattr(fit.model, "component", fit.model), "n_latents", None)
             sizes["latents"] = given or int(np.max(fit.params.get("n_latents", 1)))
         return sizes
+
+    @cached_property
+    def gradients(self) -> Gradients | None:
+        """The rows' scores and the categories' loadings in the most probable single network, if there is one.
+
+        They mean little unless the `structure` is "factors" or "both".
+        """
+        for name in self.model_scores.values.index:
+            if has_gradients((own := self.marginals[name]).fit.model):
+                most = min(own.fit.params.sizes["latent"], self.counts.shape[1])
+                size = int(np.clip(self.sizes(name).get("latents", 0), 1, most))
+                return gradients_of(own.fit, own.average, self.weighed_counts, size)
+        return None
 
     # -- Predictions
 

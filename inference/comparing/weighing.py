@@ -35,9 +35,9 @@ def weigh(
         integrator, model = candidates[name]
         return integrator.estimate(model, method, effort * share)
 
-    in_parallel(lambda own: own[0].fit(own[1]), [own for own in candidates.values() if own[1].n_components == 1])
+    in_parallel(lambda own: own[0].centre(own[1]), [own for own in candidates.values() if own[1].n_components == 1])
     for integrator, model in sorted(candidates.values(), key=lambda own: own[1].n_components):
-        integrator.fit(model)  # each mixture starts from the next smaller one
+        integrator.centre(model)  # each mixture starts from the next smaller one
     if method not in ("auto", "brief"):
         return {name: estimate(name, method) for name in candidates}
 

@@ -127,6 +127,13 @@ def _on_models(result: Comparison) -> str:
     return f"{judges} {strength} favour {best}, by {lead:,.1f} nats over {others[0]}{aside}{caveat}."
 
 
+def size_of(result: Comparison, name: str) -> str:
+    """A model's numbers of clusters and gradients."""
+    sizes, nouns = result.sizes(name), {"clusters": ("cluster", 2), "latents": ("gradient", 1)}
+    counted = ((sizes.get(key, 0), *own) for key, own in nouns.items())
+    return ", ".join(_counted(size, least, noun, "") for size, noun, least in counted if size >= least)
+
+
 def _counted(size: int, least: int, noun: str, about: str) -> str:
     """A size below the `least` that the structure can have is one that was not resolved, and goes unsaid."""
     if size < least:

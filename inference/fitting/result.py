@@ -50,7 +50,8 @@ class Fit(Printable):
     categories : Index
     sites : dict of arrays
         The unconstrained values of the program's sites. `params` is the form to read.
-    objective : {"map", "evidence", "given"}
+    objective : {"map", "evidence", "given", "posterior"}
+        The last is the centre of a posterior that was sampled.
     log_evidence, log_evidence_error : float
         log P(D | hyperparameters), and its standard error from integrating out the rows' latents. It grows
         with the model's size, so it must not rank models. It is NaN if the hyperparameters were given.
@@ -159,7 +160,8 @@ class Fit(Printable):
         params = params_of(self.model.program, self._design, self.sites)
         remarks = [] if self.counts is None else self.model.summary.remarks(params, self.counts)
         if not self.converged:
-            remarks.append("the optimiser was still gaining when it stopped")
+            sampled = self.objective == "posterior"
+            remarks.append("the chains disagree" if sampled else "the optimiser was still gaining when it stopped")
         if self.n_runs > 2 and self.n_agreeing == 1:
             remarks.append("only one run reached this optimum, so a higher effort may find a better one")
         return remarks
@@ -215,6 +217,10 @@ class Fit(Printable):
         lines = [f"{self.model.name} over {len(self.categories):,} categories"]
         if self.objective == "given":
             lines.append("  hyperparameters given by hand")
+        elif self.objective == "posterior":
+            lines.append(
+                f"  the posterior's centre, {'converged' if self.converged else 'NOT CONVERGED'}; seed {self.seed}"
+            )
         else:
             error = f" ± {self.log_evidence_error:.2g}" if self.log_evidence_error else ""
             method = "MAP" if self.objective == "map" else "maximum evidence"
@@ -224,7 +230,7 @@ class Fit(Printable):
             ]
         if self.n_runs > 1:
             lines.append(f"  {self.n_agreeing} of {self.n_runs} runs agree; optima kept: {len(self.optima)}")
-        if self.objective == "map":
+        if self.objective in ("map", "posterior"):
             lines += [f"  prior on {name}: {prior}" for name, prior in self.priors.items()]
         if self.model.n_components > 1 and "mean" in self._described:
             lines.append(table_text(self.components(), {"weight": ".3f", "alpha": ".4g"}))

@@ -69,11 +69,18 @@ class Annealed(NamedTuple):
 
 
 def anneal(
-    path: Path, stages: list[Stage], region: Region, rng: np.random.Generator, tolerance: float, budget: float
+    path: Path,
+    stages: list[Stage],
+    region: Region,
+    rng: np.random.Generator,
+    tolerance: float,
+    budget: float,
+    known: np.ndarray | None = None,
 ) -> Annealed:
     """The log integral of the target over a region, to within `tolerance` or for about `budget` nanoseconds.
 
-    Reverse chains start where forward ones ended, chosen by their weights, and first move on under the target itself.
+    Reverse chains start at `known` draws of the target, or else where forward ones ended, chosen by their weights. They
+    first move on under the target itself.
     """
     slowness, log_weights, ends, inside = _forward_runs(path, stages, region, rng, tolerance, budget / 2)
     forward, width = np.where(inside, log_weights, -np.inf), path.n_chains
@@ -82,7 +89,8 @@ def anneal(
         value = log_mean(log_weights) - np.log(len(ends))
         return Annealed(value, 1.0 if np.isfinite(value) else np.inf, ends[:0])
     n_batches = -(-max(len(ends) // 4, _FEWEST_CHAINS) // width)
-    starts = rng.permutation(ends[resample(forward, n_batches * width, rng)])
+    starts = ends[resample(forward, n_batches * width, rng)] if known is None else rng.choice(known, n_batches * width)
+    starts = rng.permutation(starts)
 
     def back(job: tuple[np.ndarray, np.random.Generator]) -> tuple[np.ndarray, np.ndarray]:
         visited = _settle(path, stages[-1], len(stages) * slowness // 4, *job)

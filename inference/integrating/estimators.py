@@ -18,6 +18,7 @@ from ..runtime import farmed_out
 from ..variational import approximate, typical_gaussian, weighted_draws
 from . import routes
 from .annealing import Region, Stage, anneal, first_slowness, log_mean, pilot, run_forward, run_reverse
+from .bulk import Bulk
 
 #: Nanoseconds that a pilot run may take, however short the runs that follow it.
 PILOT_BUDGET = 1e10
@@ -130,7 +131,7 @@ def variational_bound(peak: Peak, peaks: list[Peak], rng: np.random.Generator) -
 
 
 def approach_to(peak: Peak, rng: np.random.Generator, budget: float) -> Approach:
-    gaussian = typical_gaussian(peak)
+    gaussian = peak.gaussian if isinstance(peak, Bulk) else typical_gaussian(peak)
     return Approach(gaussian, pilot(routes.from_peak(peak, gaussian), rng, budget))
 
 
@@ -143,7 +144,8 @@ def annealed_from_peak(
         points = gaussian.place(positions[:, : gaussian.size])
         return belongs(peak, peaks, points) & _is_occupied(peak.density, points, rng)
 
-    value, error, draws = anneal(routes.from_peak(peak, gaussian), stages, region, rng, tolerance, budget)
+    known = (peak.draws - gaussian.mean) @ gaussian.whitener.T if isinstance(peak, Bulk) else None
+    value, error, draws = anneal(routes.from_peak(peak, gaussian), stages, region, rng, tolerance, budget, known)
     return _finished(peak.carrier, value, error, gaussian.place(draws[:, : gaussian.size]), rng)
 
 

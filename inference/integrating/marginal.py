@@ -11,16 +11,17 @@ import numpy as np
 
 from ...data import Counts, InputError
 from ...data.errors import require_choice, require_integer, require_positive
-from ...models import Model
+from ...models import Custom, Model
 from ...models.base import Symmetry
 from ..core.batches import Joint
 from ..core.density import Density
 from ..fitting.climb import climb
 from ..fitting.fit import fit_model
 from ..fitting.result import Fit
-from ..peaks import Peak, find_peaks
+from ..peaks import Peak
 from ..runtime import Once, report
 from . import estimators, routes
+from .bulk import Bulk, peaks_or_bulk
 from .checkpoints import Checkpoints
 from .estimators import NEGLIGIBLE, Mass, Survey, Territory
 from .parts import Part, add_up
@@ -91,11 +92,15 @@ class Integrator:
 
     def peaks(self, model: Model) -> list[Peak]:
         def find() -> list[Peak]:
-            fit = self.fit(model)
             report(f"Curvature of {model.name}")
-            return find_peaks(Density.of(model, self.counts), fit)
+            return peaks_or_bulk(Density.of(model, self.counts), partial(self.fit, model), self.seed)
 
         return self._once(("peaks", model), find)
+
+    def centre(self, model: Model) -> Fit:
+        """The fit that stands for the posterior: at its optimum, if that is where its mass lies."""
+        peak = self.peaks(model)[0] if isinstance(model, Custom) else None
+        return peak.fit if isinstance(peak, Bulk) else self.fit(model)
 
     def symmetry(self, model: Model) -> Symmetry:
         return model.symmetry(model.design(self.counts))
@@ -118,14 +123,15 @@ class Integrator:
             name, parts = "annealing from the prior", self._parts(model, "everywhere", effort)
         else:
             name, parts = _NAMES[method], list(self._by_occupancy(model, method, effort))
-        return add_up(self.fit(model), name, self.seed, parts)
+            name = name.replace("optima", "bulk") if isinstance(self.peaks(model)[0], Bulk) else name
+        return add_up(self.centre(model), name, self.seed, parts)
 
     def _by_occupancy(self, model: Model, method: str, effort: float) -> Iterator[Part]:
         """The parts of the mass that matter, by how many components hold no row."""
         rough, previous = {}, -np.inf
         for size in (model, *_nested(model)):
             ways = _log_ways_to_leave_empty(model.n_components, size.n_components, len(self.counts))
-            own = add_up(self.fit(size), "Laplace", self.seed, self._parts(size, "laplace", 1.0))
+            own = add_up(self.centre(size), "Laplace", self.seed, self._parts(size, "laplace", 1.0))
             rough[size] = ways, (value := own.log_value + ways), own.log_value + ways + 3 * own.error
             floor = max(value for _, value, _ in rough.values()) - NEGLIGIBLE
             if value < previous and rough[size][2] < floor:
@@ -149,7 +155,7 @@ class Integrator:
                 return {_label(peaks, peak): estimators.variational_bound(peak, heavy, rng) for peak in heavy}
             report(f"Annealing {model.name}")
             anneal = partial(self._annealed, model, effort, whole=method == "everywhere")
-            return self.checkpoints.masses(model, [method, effort, self.fit(model).sites], anneal)
+            return self.checkpoints.masses(model, [method, effort, self.centre(model).sites], anneal)
 
         masses = self._once((model, method, 1.0 if method == "laplace" else effort), measure)
         return [Part(label, model, mass) for label, mass in masses.items()]
@@ -193,14 +199,15 @@ class Integrator:
         if (symmetry := self.symmetry(model)).unimodal:
             return False
         peak = self.peaks(model)[0]
-        if not (symmetry.known or (self.fit(model).converged and peak.gaussian.definite)):
-            return True  # a funnel's density has no top, so there is no peak to start from
+        if not (symmetry.known or isinstance(peak, Bulk) or (self.fit(model).converged and peak.gaussian.definite)):
+            return True  # there is no peak to start from
         trusted = peak.separated and symmetry.known
         return self._prior_route(model)[1] < max(effort, 1) * _BUDGET / (32 if trusted else 4)
 
     def _prior_route(self, model: Model) -> tuple[Joint, float]:
         peak = self.peaks(model)[0]
-        return routes.prior_route(peak.density, self.fit(model).log_evidence - peak.log_mass)
+        at_centre = peak.density.log_likelihood(peak.gaussian.mean) if isinstance(peak, Bulk) else None
+        return routes.prior_route(peak.density, (at_centre or self.fit(model).log_evidence) - peak.log_mass)
 
     def _rng(self, model: Model, effort: float, part: int) -> np.random.Generator:
         """Models get independent errors, which do not depend on what else was estimated."""

@@ -10,6 +10,8 @@ from .annealing import Path, State
 
 #: Nanoseconds that Python adds to each batch, and NumPy to each number in it.
 _PER_BATCH, _PER_NUMBER = 3e5, 20.0
+#: Beside a log prior this large, the likelihood is lost in rounding.
+_ROUNDED_AWAY = 1e12
 
 
 def _work(form: Joint, per_chain: float = 0.0) -> float:
@@ -26,7 +28,8 @@ def from_prior(form: Joint) -> Path:
     def evaluate(points: np.ndarray) -> State:
         prior, joint = form.with_prior(points)
         with np.errstate(invalid="ignore"):
-            return State(points, *prior, _finite(joint[0] - prior[0]), joint[1] - prior[1])
+            log_likelihood = np.where(np.abs(prior[0]) < _ROUNDED_AWAY, joint[0] - prior[0], -np.inf)
+            return State(points, *prior, _finite(log_likelihood), joint[1] - prior[1])
 
     return Path(form.draw_prior, evaluate, False, _work(form), form.n_chains)
 

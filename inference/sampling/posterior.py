@@ -18,7 +18,8 @@ from ..core.target import Target
 from ..core.tracing import layout_of
 from ..fitting.fit import checked_counts, checked_model, fit_model
 from ..fitting.rows import Average, Member
-from ..peaks import Peak, find_peaks, nearest_peak
+from ..integrating.bulk import peaks_or_bulk
+from ..peaks import Peak, nearest_peak
 from ..runtime import in_background, report
 from ..variational import approximate, weighted_draws
 from . import hmc, nuts
@@ -106,7 +107,8 @@ def posterior(
     if joint:
         tree = _sample_with_latents(joint, chains, settings, _SHORT_R_HAT_LIMIT if short else _R_HAT_LIMIT, seed)
     else:
-        tree = sample_peaks(find_peaks(density, fit_model(model, table, "map", seed)), method, chains, settings, seed)
+        peaks = peaks_or_bulk(density, partial(fit_model, model, table, "map", seed), seed)
+        tree = sample_peaks(peaks, method, chains, settings, seed)
     if not tree.attrs["converged"]:
         warnings.warn(f"{model.name}: {tree.attrs['problems']}", stacklevel=2)
     return tree

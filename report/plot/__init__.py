@@ -2,6 +2,7 @@
 
 from .comparisons import evidence
 from .fits import predictive_check, simplex
+from .gradients import loadings, ordination
 from .lecture import biases, funnel, positions, rate_map, sources
 from .mixtures import clusters, components, logos
 from .networks import biplot
@@ -13,7 +14,9 @@ __all__ = [
     "components",
     "evidence",
     "funnel",
+    "loadings",
     "logos",
+    "ordination",
     "positions",
     "predictive_check",
     "rate_map",

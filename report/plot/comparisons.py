@@ -1,7 +1,5 @@
 """Pictures of a comparison."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +12,15 @@ from .style import COLOURS, GREY, MARKERS, axes, text
 
 if TYPE_CHECKING:
     from ...inference.comparing.result import Comparison
-    from ...inference.fitting.result import Fit
 
 
-def _place(fit: Fit) -> tuple[str, int]:
+def _place(comparison: Comparison, name: str) -> tuple[str, int]:
     """The curve that a model lies on, and its size along it."""
+    fit = comparison.fits[name]
     model = fit.model
+    if comparison.search:
+        sizes = comparison.sizes(name)
+        return name, sizes["clusters"] if sizes["clusters"] > 1 else sizes["latents"]
     if model.name == "Dirichlet":
         return "Dirichlet mixtures", 1
     size = getattr(getattr(model, "component", model), "n_latents", int(model.name != "Multinomial"))
@@ -31,15 +32,16 @@ def _place(fit: Fit) -> tuple[str, int]:
 def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | None = None) -> Axes:
     """Each model's best fit (hollow) and its marginal likelihood (filled) against its size, with two standard errors.
 
-    The gap between them is the Occam factor. Models more than `depth` nats behind are left out; by default, those
+    The gap between them is the Occam factor. The default comparison has no best fits, and shows each model at the
+    size that it learnt. Models more than `depth` nats behind are left out; by default, those
     that trail the Dirichlet by more than it trails the best.
     """
-    ax, frame = axes(ax), comparison.to_frame()
+    ax, frame = axes(ax), comparison.to_frame().drop(comparison.failed)
     top = frame["log_marginal_likelihood"].max()
     behind = top - frame["log_marginal_likelihood"]
     if depth is None:
         depth = 2 * behind.get("Dirichlet", np.inf) + 20
-    frame[["curve", "size"]] = [_place(fit) for fit in comparison.fits.values()]
+    frame[["curve", "size"]] = [_place(comparison, name) for name in frame.index]
     for k, (curve, own) in enumerate(frame[behind <= depth].groupby("curve", sort=False)):
         own = own.sort_values("size")
         look: dict[str, Any] = {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}
@@ -54,13 +56,13 @@ def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | N
             size, total, 2 * own["error"].replace(np.inf, np.nan).fillna(0), capsize=2, label=text(curve, 44), **look
         )
     keys = [
-        Line2D([], [], color=GREY, linestyle="--", marker="o", markerfacecolor="white", label="best fit (evidence)"),
+        Line2D([], [], color=GREY, linestyle="--", marker="o", markerfacecolor="white", label="best fit"),
         Line2D([], [], color=GREY, marker="o", label="with the Occam factor"),
     ]
     hidden = int((behind > depth).sum())
     title = f"{hidden} further behind" if hidden else None
     ax.legend(
-        handles=ax.get_legend_handles_labels()[0] + keys,
+        handles=ax.get_legend_handles_labels()[0] + keys * bool(frame["log_evidence"].notna().any()),
         title=title,
         frameon=False,
         fontsize="small",

@@ -1,0 +1,88 @@
+"""Pictures of the gradients that a comparison found."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
+
+from ...data import InputError
+from ...inference.comparing.opinions import row_labels
+from .rows import MOST_ROWS
+from .style import COLOURS, GREY, MARKERS, axes, text
+
+if TYPE_CHECKING:
+    from ...inference.comparing.result import Comparison
+    from ...inference.gradients import Gradients
+
+#: An ellipse of this many standard deviations holds half of a Gaussian in the plane.
+_HALF = np.sqrt(2 * np.log(2))
+#: More ellipses than this would hide the points.
+_MOST_ELLIPSES = 300
+
+
+def ordination(
+    comparison: Comparison, ax: Axes | None = None, *, gradients: tuple[int, int] = (1, 2), by: Any = None
+) -> Axes:
+    """The rows along two gradients of the best network, each in the ellipse that holds half its probability.
+
+    They are coloured `by` labels or numbers: a column of the rows' metadata, a Series or a sequence. If there is only
+    one gradient, the rows are sorted along it, with bars of one standard deviation.
+    """
+    found, ax = _found(comparison), axes(ax, (6.4, 5.2))
+    single, shown = len(found.shares) == 1, slice(0, None, -(-len(found.scores) // MOST_ROWS))
+    if not (single or set(gradients) <= set(found.shares.index)):
+        raise InputError(f"The gradients are numbered from 1 to {len(found.shares)}.")
+    chosen = [0] if single else [own - 1 for own in gradients]
+    places, covariances = found.scores.to_numpy()[shown][:, chosen], found.covariances[shown][:, chosen][..., chosen]
+    few = slice(0, None, -(-len(places) // _MOST_ELLIPSES))
+    if single:
+        places = np.column_stack([places, places.argsort(0).argsort(0)])
+        ax.errorbar(*places[few].T, xerr=np.sqrt(covariances[few].ravel()), fmt="none", color=GREY, alpha=0.4, zorder=0)
+    else:
+        variances, turns = np.linalg.eigh(covariances[few])
+        widths, heights = 2 * _HALF * np.sqrt(variances).T
+        angles = np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
+        place: dict[str, Any] = {"units": "xy", "offsets": places[few], "offset_transform": ax.transData}
+        ax.add_collection(EllipseCollection(widths, heights, angles, color=GREY, alpha=0.13, linewidths=0, **place))
+        ax.set_aspect("equal", "datalim")
+    kept = ~comparison.counts.rows.isin(comparison.outliers)
+    _points(ax, places, None if by is None else row_labels(comparison.counts, by, "by")[kept].iloc[shown])
+    titles = [f"gradient {k + 1} ({found.shares.iloc[k]:.0%} of the gradients' variance)" for k in chosen]
+    ax.set(xlabel="place along the gradient" if single else titles[0], ylabel="rows, in order" if single else titles[1])
+    return ax
+
+
+def _points(ax: Axes, places: np.ndarray, labels: pd.Series | None) -> None:
+    x, y = places.T
+    if labels is None:
+        ax.scatter(x, y, s=16, linewidths=0, color=COLOURS[0])
+    elif labels.dtype.kind in "iuf" and labels.nunique() > len(COLOURS):
+        ax.figure.colorbar(ax.scatter(x, y, s=16, linewidths=0, c=labels, cmap="viridis"), ax=ax)
+    else:
+        for k, label in enumerate(sorted(labels.unique(), key=str)):
+            own, look = (labels == label).to_numpy(), (COLOURS[k % len(COLOURS)], MARKERS[k % len(MARKERS)])
+            ax.scatter(x[own], y[own], s=16, linewidths=0, color=look[0], marker=look[1], label=text(label))
+        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def loadings(comparison: Comparison, ax: Axes | None = None, *, gradient: int = 1, top: int = 12) -> Axes:
+    """The `top` categories that most surely change along one gradient, with two posterior standard deviations."""
+    found, ax = _found(comparison), axes(ax)
+    if gradient not in found.shares.index:
+        raise InputError(f"The gradients are numbered from 1 to {len(found.shares)}.")
+    values, errors = found.loadings[gradient].to_numpy(), 2 * found.loading_errors[gradient].to_numpy()
+    shown = np.argsort(errors - np.abs(values), kind="stable")[:top]
+    shown = shown[np.argsort(values[shown])]
+    ax.axvline(0, color=GREY, linewidth=0.5)
+    ax.errorbar(values[shown], range(len(shown)), xerr=errors[shown], fmt="o", color=COLOURS[0], markersize=4)
+    ax.set_yticks(range(len(shown)), map(text, found.loadings.index[shown]), fontsize="small")
+    ax.set_xlabel(f"change in log abundance along gradient {gradient}")
+    return ax
+
+
+def _found(comparison: Comparison) -> Gradients:
+    if comparison.gradients is None:
+        raise InputError("This comparison has no single network with normal latents, and so no gradients to draw.")
+    return comparison.gradients

@@ -24,14 +24,22 @@ class Estimates(NamedTuple):
         variance = own.at[first, first] + own.at[second, second] - 2 * own.at[first, second]
         return float(self.values[first] - self.values[second]), float(np.sqrt(max(variance, 0)))
 
+    def shares(self, groups: pd.Series, log_weights: pd.Series) -> pd.DataFrame:
+        """Each name's expected share of its group's weighted sum of exp(value): (name, group).
+
+        It is averaged over the errors, so that a low value with a wide error still passes its error on.
+        """
+        names, covariance = self.values.index, self.covariance.to_numpy()
+        noise = np.random.default_rng(0).multivariate_normal(np.zeros(len(names)), covariance, 1000, "ignore")
+        terms = (self.values + log_weights[names]).to_numpy() + noise
+        inside = {group: (groups[names] == group).to_numpy() for group in groups.unique()}
+        return pd.DataFrame({group: softmax(np.where(own, terms, -np.inf), 1).mean(0) for group, own in inside.items()}, names)
+
     def averaged(self, groups: pd.Series, log_weights: pd.Series) -> Estimates:
         """Each group's average of exp(value), under weights that are normalised within the group."""
-        values, shares = {}, {}
-        for group, names in groups.groupby(groups, sort=False).groups.items():
-            terms = self.values[names] + log_weights[names] - logsumexp(log_weights[names])
-            values[group], shares[group] = logsumexp(terms), pd.Series(softmax(terms), names)
-        jacobian = pd.DataFrame(shares, self.values.index).fillna(0.0)
-        return Estimates(pd.Series(values), jacobian.T @ self.covariance @ jacobian)
+        terms, totals = (own.groupby(groups, sort=False).agg(logsumexp) for own in (self.values + log_weights, log_weights))
+        shares = self.shares(groups, log_weights)
+        return Estimates(terms - totals, shares.T @ self.covariance @ shares)
 
 
 def unbeaten(structures: Estimates) -> list[str]:

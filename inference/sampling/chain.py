@@ -56,14 +56,12 @@ class Chain:
     ) -> None:
         self.space, self.design, self.rng = space, design, rng
         self.beta, self.step, size = 1.0, 0.1, space.layout.size
-        self.reference, flat = Gaussian(np.zeros(size), np.ones(size)), space.layout.flatten(sites)
-        self._mass = self._reference_mass = extended(space.shared, self.reference.precision)
-        # With this much information the frame leaves the sites as they are, whatever their priors.
-        self.frame = Frame(np.full(size, 1e40), 0 * information, 0 * information, np.full(size, -math.log(1e20)))
-        self.position = at = self.evaluate(flat)
+        self._mass = extended(space.shared, np.ones(size))
+        self.set_reference(Gaussian(np.zeros(size), np.ones(size)))
+        self.position = at = self._unframed(sites)
         # Hyperparameters that are normal start out following their own priors' scales, so that those do not collapse.
         self.information = np.where(space.layout.where(space.layout.hyperparameters), 1, information)
-        self._reframe(flat)
+        self._reframe(at.sites)
         self._mass = extended(space.shared, information + at.scale**-2)
 
     def fork(self) -> Self:
@@ -91,16 +89,21 @@ class Chain:
         slope = np.exp(self.space.framed * (log_sd - self.frame.log_sd))
         return self.space.framed * (mean - slope * self.frame.mean), slope
 
-    def place(self, at: Position) -> None:
-        """Go to the sites of a position that may be from another frame."""
-        offset, slope = self._affine(at)
+    def _unframed(self, sites: Params) -> Position:
+        # With this much information a frame leaves the sites as they are, whatever their priors.
+        other, ones = copy.copy(self), np.ones(self.space.layout.size)
+        other.frame = Frame(1e40 * ones, 0 * ones, 0 * ones, -math.log(1e20) * ones)
+        return other.evaluate(self.space.layout.flatten(sites))
+
+    def place(self, sites: Params) -> None:
+        offset, slope = self._affine(at := self._unframed(sites))
         self.position = self.evaluate((at.sites - offset) / slope)
 
     def _reframe(self, anchor: np.ndarray) -> None:
         frame = Frame(self.information, anchor, anchor, anchor)
         mean, log_sd = frame.conditional(self.position.loc, self.position.scale)
         self.frame = frame._replace(mean=mean, log_sd=log_sd)
-        self.place(self.position)
+        self.place(self.sites)
 
     # -- Moves
 

@@ -31,7 +31,7 @@ def from_reference(home: ClassChain, n_moves: int, *, forward: bool) -> float:
 
 
 def from_nested(simpler: ClassChain, richer: ClassChain, n_moves: int, *, forward: bool) -> float:
-    """Along the scale of the one structure that the `richer` chain adds, so that the ratio is their Bayes factor."""
+    """Along the scale of the one part that the `richer` chain adds, so that the ratio is their Bayes factor."""
     chain, log_weight, full = richer.fork(), 0.0, richer.design.strengths
     # The rows notice a scale over several powers of ten.
     shares = np.maximum(np.linspace(0, 1, n_moves + 2) ** 3, OFF)
@@ -40,7 +40,9 @@ def from_nested(simpler: ClassChain, richer: ClassChain, n_moves: int, *, forwar
         chain.design = chain.design._replace(strengths=steps[0], classes=simpler.design.classes)
         if simpler.n_clusters < chain.n_clusters:
             chain.draw_classes(simpler.sites[LOGITS][: chain.n_clusters])
-        chain.place(simpler.position)
+        chain.place(chain.sites | simpler.sites)
+        for _ in range(n_moves // 4):  # sites that the simpler chain lacks must forget the richer posterior
+            chain.move()
     for strengths in steps[1:] if forward else steps[-2::-1]:
         chain.design, before = chain.design._replace(strengths=strengths), chain.position
         chain.position = chain.evaluate(before.point)

@@ -23,7 +23,7 @@ OFF = 1e-7
 
 class NestedDesign(NamedTuple):
     network: Design
-    strengths: Any  # what the scales of the clusters and of the factors are multiplied by
+    strengths: Any  # what multiplies the clusters' scale, the factors' scale, and the odds of any inflated zero
     contrasts: Any  # (SLOTS − 1, SLOTS), from `contrasts`
     in_use: Any  # (SLOTS,)
     classes: Any  # (row,)
@@ -44,7 +44,7 @@ class NestedProgram(Program):
 
     network: FactoryProgram
 
-    def declare(self, design: Design | None, strengths: Any = (1.0, 1.0)) -> Sites:
+    def declare(self, design: Design | None, strengths: Any = (1.0, 1.0, 1.0)) -> Sites:
         network, sites = self.network, Sites(self.network.priors, design, mixed=False)
         assert network.factors is not None
         intercept = sites.intercept("bias", sets_concentration=False)
@@ -59,7 +59,10 @@ class NestedProgram(Program):
 
     def prior(self, design: NestedDesign) -> Params:
         latents = dist.Normal().expand(design.network.row_latents.shape).to_event()
-        return self.declare(design.network, design.strengths).params | {"latents": numpyro.sample("latents", latents)}
+        params = self.declare(design.network, design.strengths).params
+        if "zero_logit" in params:
+            params["zero_logit"] += jnp.log(design.strengths[2])
+        return params | {"latents": numpyro.sample("latents", latents)}
 
     def __call__(self, table: Table) -> None:
         design, rows = table

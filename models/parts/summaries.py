@@ -140,28 +140,9 @@ class NetworkSummary(BlobSummary):
         return {"covariance": self._centred(params) @ self._centred(params).T}
 
     def describe_support(self, params: Params, information: Callable[[], Params], n_rows: int) -> dict[str, Any]:
-        """Count the directions of the centred W that correlate the categories more than noise alone would.
-
-        The correlation matrix of pure noise, in N rows of I categories, has its largest eigenvalue at (1 + √(I / N))²,
-        the edge of the Marchenko–Pastur law. The strongest direction is tested against that and taken out, and so on.
-        Only correlations count, so a latent that merely stands in for one category's scatter does not.
-        """
         if self.n_latents is not None:
             return {}
-        rest, known = params["loadings"], information()["bias"][:, None]
-        # A category that the rows hardly hold adds no noise either.
-        edge, noise = (1 + np.sqrt(np.minimum(known, 1).sum() / n_rows)) ** 2, n_rows / (known + 1e-12)
-        passed = []
-        for _ in range(rest.shape[-1]):
-            precision = 1 / (noise + np.sum(rest**2, -1, keepdims=True))
-            rest = rest - np.sum(precision * rest, -2, keepdims=True) / precision.sum(-2, keepdims=True)
-            scaled = rest / np.sqrt(noise + np.sum(rest**2, -1, keepdims=True))
-            direction = np.linalg.eigh(scaled.mT @ scaled)[1][..., -1:]
-            squares = (scaled @ direction)[..., 0] ** 2
-            own = np.sum(squares * np.sum(scaled**2, -1), -1) / (squares.sum(-1) + 1e-300)
-            passed.append(1 + squares.sum(-1) - own > edge)
-            rest = rest - rest @ direction @ direction.mT
-        return {"n_latents": np.sum(passed, 0)}
+        return {"n_latents": count_latents(params["loadings"], information()["bias"], n_rows)}
 
     def _centred(self, params: Params) -> Array:
         loadings = self._moments(params)[1] if self.n_hidden else params["loadings"]
@@ -226,6 +207,30 @@ class MixtureSummary(Summary):
         if self.n_components > len(counts):
             remarks.insert(0, "there are more components than rows, so some hold no data")
         return remarks
+
+
+def count_latents(loadings: np.ndarray, information: np.ndarray, n_rows: int) -> np.ndarray:
+    """Count the directions of the centred W that correlate the categories more than noise alone would.
+
+    The correlation matrix of pure noise, in N rows of I categories, has its largest eigenvalue at (1 + √(I / N))²,
+    the edge of the Marchenko–Pastur law. The strongest direction is tested against that and taken out, and so on.
+    Only correlations count, so a latent that merely stands in for one category's scatter does not.
+    `information` is the precision that the rows lend each intercept, and the `loadings` may have leading axes.
+    """
+    rest, known = loadings, information[:, None]
+    # A category that the rows hardly hold adds no noise either.
+    edge, noise = (1 + np.sqrt(np.minimum(known, 1).sum() / n_rows)) ** 2, n_rows / (known + 1e-12)
+    passed = []
+    for _ in range(rest.shape[-1]):
+        precision = 1 / (noise + np.sum(rest**2, -1, keepdims=True))
+        rest = rest - np.sum(precision * rest, -2, keepdims=True) / precision.sum(-2, keepdims=True)
+        scaled = rest / np.sqrt(noise + np.sum(rest**2, -1, keepdims=True))
+        direction = np.linalg.eigh(scaled.mT @ scaled)[1][..., -1:]
+        squares = (scaled @ direction)[..., 0] ** 2
+        own = np.sum(squares * np.sum(scaled**2, -1), -1) / (squares.sum(-1) + 1e-300)
+        passed.append(1 + squares.sum(-1) - own > edge)
+        rest = rest - rest @ direction @ direction.mT
+    return np.sum(passed, 0)
 
 
 def given(values: Mapping[str, Any], name: str, ndim: int, *, lowest: float = -np.inf) -> np.ndarray:

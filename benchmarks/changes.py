@@ -33,7 +33,9 @@ def alarms():
             options = {}, {"max_changes": 5}, {"model": "poisson"}
             claims.append([dice.change_points(series, **own).probabilities[0] < 0.05 for own in options])
         default, several, poisson = np.sum(claims, 0)
-        print(f"{family.__name__}: {default} claims; {several} with up to 5 changes; {poisson} by the Poisson", flush=True)
+        print(
+            f"{family.__name__}: {default} claims; {several} with up to 5 changes; {poisson} by the Poisson", flush=True
+        )
 
 
 #: Each maps levels, in units of the noise, to a series.

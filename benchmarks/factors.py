@@ -52,7 +52,9 @@ def accuracy():
         start = time.process_time()
         result = dice.factorize(train, method=method)
         seconds, predicted = time.process_time() - start, result.predict(test.userId, test.movieId)
-        covered = np.mean((predicted["lower"] <= test.rating.to_numpy()) & (test.rating.to_numpy() <= predicted["upper"]))
+        covered = np.mean(
+            (predicted["lower"] <= test.rating.to_numpy()) & (test.rating.to_numpy() <= predicted["upper"])
+        )
         print(f"{result!r}\nRMSE {rmse(result, test):.4f}; 90% intervals cover {covered:.1%}; {seconds:.1f} CPU s")
         for side in ("userId", "movieId"):
             late, theirs = train[side] % 5 == 0, test[test[side] % 5 == 0]
@@ -116,7 +118,10 @@ def sweeps(large=False):
     for rank in (10, 32):
         both = our_chain(ratings, rank), their_chain(ratings, rank)
         ours, theirs = np.median([[seconds_a_sweep(own, n_sweeps) for own in both] for _ in range(3)], 0)
-        print(f"{ratings!r}, rank {rank}: {ours:.4f} s; smurff {theirs:.4f} s; {theirs / ours:.1f} times as fast", flush=True)
+        print(
+            f"{ratings!r}, rank {rank}: {ours:.4f} s; smurff {theirs:.4f} s; {theirs / ours:.1f} times as fast",
+            flush=True,
+        )
 
 
 def netflix():
@@ -139,4 +144,6 @@ def netflix():
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        {"accuracy": accuracy, "noise": noise, "sweeps": sweeps, "large": partial(sweeps, True), "netflix": netflix}[name]()
+        {"accuracy": accuracy, "noise": noise, "sweeps": sweeps, "large": partial(sweeps, True), "netflix": netflix}[
+            name
+        ]()

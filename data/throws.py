@@ -178,7 +178,13 @@ def throws_of_text(text: str, faces: Sequence[Any] | None = None, unknown: str =
 
 
 def _coded(
-    steps: pd.Index, codes: np.ndarray, seen: pd.Index, faces: Any, unknown: Sequence[str] = (), *, numbers: bool = False
+    steps: pd.Index,
+    codes: np.ndarray,
+    seen: pd.Index,
+    faces: Any,
+    unknown: Sequence[str] = (),
+    *,
+    numbers: bool = False,
 ) -> Throws:
     known = seen[~seen.isin(unknown)]
     if faces is None and known.isin([0, 1]).all():

@@ -282,7 +282,10 @@ class ChangeOfDie(_Gambler):
 
     def log_marginals(self, throws: Throws) -> np.ndarray:
         """log P(a, throws) for each a, with the dice integrated out."""
-        die, weights = Die(pseudocounts(self.alpha, throws.faces)), log_position_weights(self.position_prior, len(throws))
+        die, weights = (
+            Die(pseudocounts(self.alpha, throws.faces)),
+            log_position_weights(self.position_prior, len(throws)),
+        )
         return log_splits(die, throws)[1] + weights - logsumexp(weights) + log_coefficients(throws).sum()
 
     def log_marginal(self, throws: Throws) -> float:

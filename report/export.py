@@ -64,7 +64,9 @@ def changes_record(result: ChangePoints, test: RatioTest | None) -> dict[str, An
         "models": _lines(result.models()) if result.model == "die" else None,
         "changes": _lines(result.to_frame()),
         "segments": _lines(result.segments()),
-        "biases" if result.model == "die" else "parameters": _lines(result.parameters()) if result.n_changes <= 1 else None,
+        "biases" if result.model == "die" else "parameters": _lines(result.parameters())
+        if result.n_changes <= 1
+        else None,
         "test": test and _fields(test, "statistic p_value error chi_squared_p_value"),
     }
 

@@ -101,8 +101,15 @@ def test_the_lectures_commands(capsys):
     assert "Anson" in text
     assert record["groups"][0]["shrunken"] == pytest.approx(pd.read_csv("rates.csv")["shrunken"][0])
     text, record = both("changes", "example:coal", "--test", "-o", "coal.nc")
-    assert record["changes"][0]["position"] == dice.load("coal.nc").positions().idxmax() == 1897
+    assert record["changes"][0]["position"] == dice.load("coal.nc").positions().idxmax() == 1892
     assert "1,999 simulations" in text
+    assert "Model: poisson" in text
+    people = [100, 200, 400, 100, 300, 200]
+    table = pd.DataFrame({"year": range(2001, 2007), "cases": [50, 104, 197, 150, 455, 296], "people": people})
+    table.to_csv("cases.csv", index=False)
+    _, record = both("changes", "cases.csv", "--column", "cases", "--exposure", "people", "--segment-prior", "shape=2")
+    assert (record["model"], record["segment_prior"]["shape"]) == ("negative-binomial", 2)
+    assert [line["rate"] for line in record["segments"]] == pytest.approx([0.5, 1.5], rel=0.05)
     pd.DataFrame({"user": ["=1+1", "[red]"], "item": ["v", "w"]}).to_csv("pairs.csv", index=False)
     text, record = both("factorize", "dice.tsv", "--matrix", "--method", "variational", "--predict", "pairs.csv")
     assert [line["known"] for line in record["predictions"]] == [True, False]

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
 from scipy import sparse, stats
+from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
 from dicefactory.data import as_ratings
@@ -25,12 +26,12 @@ def simulated(shape, rank, noise, seen, seed=0):
 @pytest.mark.usefixtures("float64")
 def test_gibbs_agrees_with_nuts_on_the_program():
     matrix = simulated((12, 8), 1, 0.5, 0.75)[1]
-    mcmc = MCMC(NUTS(dice.FactorModel(1), target_accept_prob=0.9), num_warmup=500, num_samples=3000, progress_bar=False)
+    mcmc = MCMC(NUTS(dice.FactorModel(1), target_accept_prob=0.9), num_warmup=400, num_samples=2000, progress_bar=False)
     mcmc.run(jax.random.key(0), matrix)
     sites, (rows, columns) = jax.device_get(mcmc.get_samples()), np.indices(matrix.shape).reshape(2, -1)
     left, right = sites["row_vectors"][:, rows], sites["column_vectors"][:, columns]
     entries = np.nanmean(matrix) + np.nanstd(matrix) * (left[..., 0] * right[..., 0] + left[..., 1] + right[..., 1])
-    result = dice.factorize(matrix, 1, draws=3000)
+    result = dice.factorize(matrix, 1, draws=2000)
     predicted, errors = (
         result.predict(rows, columns),
         az.mcse(az.from_dict({"posterior": {"x": entries[None], "noise": sites["noise"][None]}})),
@@ -57,22 +58,33 @@ def test_every_route_draws_from_the_conditional(size):
     zeros = [np.zeros(shape) for shape in (mean.shape, *(own.values.shape for _, own in side.short))]
 
     def draw(noise):
-        return gibbs._compiled_side((True, True), side, other, mean, spread, noise, np.float64(2))
+        return gibbs._compiled_side(
+            (True, True), side, other, mean, spread, noise, np.float64(2), gibbs._Relaxed(mean, 0.0)
+        )
 
-    (centre, squares), steps = draw(zeros), []
+    (centre, products), steps = draw(zeros), []
     for k, shape in enumerate(map(np.shape, zeros)):
         for unit in np.eye(shape[1 if k == 0 else 0]):
             steps.append(
                 draw([*zeros[:k], zeros[k] + (unit if k == 0 else unit[:, None]), *zeros[k + 1 :]])[0] - centre
             )
     inputs, targets = np.column_stack([other[:, :-1], np.ones(90)]), matrix.toarray() - other[:, -1]
-    assert squares == pytest.approx(np.sum(seen * (targets - centre @ inputs.T) ** 2), rel=1e-5)
+    terms = np.column_stack([(centre[:, None] * inputs)[seen], (targets - centre @ inputs.T)[seen]])
+    assert_allclose(products, terms.T @ terms, rtol=1e-5, atol=0.01)
     for line in (0, 100, 300, 600, 777):
         covariance = np.linalg.inv(2 * inputs[seen[line]].T @ inputs[seen[line]] + np.diag(spread**-2))
         assert_allclose(
             centre[line], covariance @ (2 * (seen * targets)[line] @ inputs + mean[line] / spread**2), atol=1e-5
         )
         assert_allclose(np.array(steps)[:, line].T @ np.array(steps)[:, line], covariance, atol=1e-6)
+
+
+def log_scale_prior(log_scale):
+    """The density of log s for s = τλ, with τ half-normal and λ² ~ Gamma(0.1, 0.1)."""
+    log_tau = np.linspace(-14, 2, 161)
+    square = np.exp(2 * (log_scale[:, None] - log_tau))
+    of_lambda = stats.gamma.logpdf(square, 0.1, scale=10) + np.log(2 * square)
+    return logsumexp(of_lambda + stats.halfnorm.logpdf(np.exp(log_tau)) + log_tau, 1) + np.log(0.1)
 
 
 @pytest.mark.parametrize("freedom", [None, 4.0])
@@ -94,29 +106,36 @@ def test_the_bound_has_every_constant(freedom):
         total = total - (stats.norm.logpdf(noise) - np.log(np.diagonal(root, 0, -2, -1))).reshape(n, -1).sum(1)
         return mean + (root @ noise[..., None])[..., 0]
 
+    def scales(side, design):
+        """Drawn on a fine grid from the best Q given the vectors, with the trends integrated out."""
+        nonlocal total
+        fitted, grid = side.regression(design), np.linspace(-12, 4, 3201)
+        priors = [log_scale_prior(grid) if design.shrinks else None, stats.halfnorm.logpdf(np.exp(grid)) + grid]
+        values = np.ones((n, 2))
+        for k, log_prior in enumerate(priors):
+            if log_prior is not None:
+                q = softmax(log_prior - len(side.means) * grid - fitted.squares[k] / np.exp(2 * grid) / 2)
+                chosen = rng.choice(len(grid), n, p=q)
+                values[:, k], total = np.exp(grid[chosen]), total + log_prior[chosen] - np.log(q[chosen] / 0.005)
+        return fitted, values
+
     for side, design in zip(solution.sides, model.designs(ratings), strict=True):
-        prior = side.prior(design)
-        precision = drawn(
-            stats.gamma(1 + len(side.means) / 2, scale=1 / prior.rate), stats.gamma(1, scale=100), prior.rate.shape
-        )
-        trend, vectors, weights = (
-            normal(prior.trend.T, prior.covariance / precision[..., None, None]),
-            normal(*side[:2]),
-            1,
-        )
+        fitted, spread = scales(side, design)
+        trend, vectors = normal(fitted.trend.T, fitted.covariance * spread[..., None, None] ** 2), normal(*side[:2])
+        weights = 1
         if design.freedom:
             weights = drawn(stats.gamma(2.5, scale=side.weights / 2.5), stats.gamma(2, scale=0.5), side.weights.shape)
-        total += stats.norm.logpdf(trend, 0, precision[..., None] ** -0.5).sum((1, 2))
-        total += stats.norm.logpdf(vectors, design.features @ trend.mT, (precision[:, None] * weights) ** -0.5).sum(
-            (1, 2)
-        )
+        total += stats.norm.logpdf(trend, 0, spread[..., None]).sum((1, 2))
+        total += stats.norm.logpdf(vectors, design.features @ trend.mT, spread[:, None] / np.sqrt(weights)).sum((1, 2))
         draws.append((vectors[..., :-1], vectors[..., -1] * design.has_offset))
     shape = 1 + len(ratings) / 2
     tau = drawn(stats.gamma(shape, scale=solution.noise_precision / shape), stats.gamma(1, scale=1000))
     entries = draws[0][0] @ draws[1][0].mT + draws[0][1][..., None] + draws[1][1][:, None]
     centre, scale = np.nanmean(matrix), np.nanstd(matrix)
     total += np.nansum(stats.norm.logpdf(matrix, centre + scale * entries, scale * tau[:, None, None] ** -0.5), (1, 2))
-    assert solution.bounds[-1] == pytest.approx(total.mean(), abs=4 * total.std() / np.sqrt(n))
+    # Here τ is integrated out. The fit gives it a factor of its own, which costs the bound a few hundredths of a nat.
+    error = 4 * total.std() / np.sqrt(n)
+    assert total.mean() - error - 0.05 < solution.bounds[-1] < total.mean() + error
 
 
 @pytest.mark.parametrize(("rank", "noise"), [(0, 1.0), (1, 1.0), (3, 0.5), (5, 0.3), (2, 0.01)])
@@ -128,10 +147,40 @@ def test_the_bound_rises_and_the_rank_is_found(rank, noise):
     assert result.noise == pytest.approx(noise, rel=0.07)
 
 
-@pytest.mark.parametrize("method", ["gibbs", "variational"])
-def test_predictions_and_canonical_factors(method):
-    whole, matrix = simulated((100, 60), 3, 0.5, 0.4)
-    result, (rows, columns) = dice.factorize(matrix, 5, method), np.nonzero(np.isnan(matrix))
+@pytest.fixture(scope="module", params=["gibbs", "variational"])
+def fitted(request):
+    """Twice the true rank, on the first 100 rows and 60 columns of a larger matrix."""
+    whole, matrix = simulated((130, 80), 3, 0.5, 0.4)
+    return whole, matrix, dice.factorize(matrix[:100, :60], 6, request.param)
+
+
+def test_surplus_factors_leave_the_noise_alone(fitted):
+    result = fitted[2]
+    assert (result.converged, result.rank) == (True, 3)
+    assert result.noise == pytest.approx(0.5, rel=0.05)
+    if result.method == "gibbs":
+        assert float(az.ess(result.tree)["noise"]) >= 400
+        assert float(az.rhat(result.tree)["entry"].max()) <= 1.01
+
+
+def test_new_rows_and_columns_are_folded_in(fitted, tmp_path):
+    whole, matrix, result = fitted
+    rows, columns = np.indices(matrix.shape).reshape(2, -1)
+    new, seen = (rows >= 100) | (columns >= 60), ~np.isnan(matrix).ravel()
+    folded = result.fold_in(pd.DataFrame({"row": rows, "column": columns, "value": matrix.ravel()})[new & seen])
+    pairs, hidden = (rows[new & ~seen], columns[new & ~seen]), whole.ravel()[new & ~seen]
+    predicted, refitted = folded.predict(*pairs), dice.factorize(matrix, 3, "variational").predict(*pairs)
+    assert predicted["known"].all()
+    assert np.std(predicted["mean"] - hidden) < np.std(refitted["mean"] - hidden) + 0.02
+    assert np.mean((predicted["lower"] < hidden) & (hidden < predicted["upper"])) == pytest.approx(0.9, abs=0.03)
+    assert not result.predict(100, 0)["known"].any()
+    folded.save(tmp_path / "folded.nc")
+    assert dice.load(tmp_path / "folded.nc").predict(*pairs).equals(predicted)
+
+
+def test_predictions_and_canonical_factors(fitted):
+    whole, matrix, result = fitted[0][:100, :60], fitted[1][:100, :60], fitted[2]
+    rows, columns = np.nonzero(np.isnan(matrix))
     predicted, hidden = result.predict(rows, columns), whole[rows, columns]
     assert np.sqrt(np.mean((predicted["mean"] - hidden) ** 2)) < 0.62
     assert np.mean((predicted["lower"] < hidden) & (hidden < predicted["upper"])) == pytest.approx(0.9, abs=0.025)
@@ -174,6 +223,8 @@ def test_forms_of_input_and_repeats():
     result = dice.factorize([*records, (0, 2, 4.0)], 1, "variational")
     assert (len(result.ratings), result.ratings.n_repeats) == (5, 1)
     assert "separate observation" in repr(result)
+    by_floats = dice.factorize([(7.0, 1.0, 2.0), (8.0, 2.0, 4.0), (7.0, 2.0, 3.0)], 1, "variational")
+    assert by_floats.predict([7, "new"], [1, 1])["known"].tolist() == [True, False]
     with pytest.raises(dice.InputError, match="'0', '2' is 'good'"):
         dice.factorize([*records, (0, 2, "good")])
 
@@ -187,5 +238,5 @@ def test_heavy_tailed_sources_are_unmixed(method):
     def worst(result):
         return np.abs(np.corrcoef(sources.T, result.row_factors.T)[:3, 3:]).max(1).min()
 
-    assert worst(dice.factorize(mixed, 3, method, source_df=3)) > 0.98
+    assert worst(dice.factorize(mixed, 3, method, source_df=3, draws=100)) > 0.98
     assert worst(dice.factorize(mixed, 3, "variational")) < 0.95

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import dicefactory as dice
 
@@ -89,6 +90,27 @@ def test_rates(ax):
         dice.plot.rate_map(rates, dice.datasets.north_carolina_shapes(), ax, show="raw").collections[-1].get_array()
     )
     assert set(colours) == set(rates.to_frame()["raw"])
+
+
+def test_the_funnel_holds_95_percent_of_chance_outcomes(ax):
+    counties = dice.datasets.north_carolina()
+    rates = dice.rates(counties["deaths"], counties["births"], (6, 3000))
+    edge = pd.DataFrame(dice.plot.funnel(rates, ax).collections[0].get_paths()[0].vertices).groupby(0)[1]
+    sizes = counties["births"].to_numpy()
+    low, high = (np.round(own[sizes].to_numpy() * sizes) for own in (edge.min(), edge.max()))
+    chance = stats.binom(sizes, rates.mean)
+    assert np.all(chance.cdf(high) - chance.cdf(low - 1) >= 0.95)
+    assert np.all((chance.cdf(low) >= 0.025) & (chance.sf(high - 1) > 0.025))  # no narrower band would do
+
+
+@pytest.mark.parametrize("model", ["die", "poisson", "negative-binomial", "normal"])
+def test_segments(ax, model):
+    result = dice.change_points(pd.Series([0, 1, 0, 0, 1, 1, 1, 1], NAMES * 2), model=model)
+    points, levels = dice.plot.segments(result, ax, n_changes=1).lines
+    assert_allclose(points.get_ydata(), result.throws.values)
+    assert levels.get_xdata().tolist() == [0, 4, 7]
+    assert levels.get_ydata()[0] < 0.5 < levels.get_ydata()[1]
+    assert np.trapezoid(*dice.plot.parameters(result, ax).lines[-1].get_data()[::-1]) == pytest.approx(1, abs=0.03)
 
 
 def test_change_points(ax):

@@ -35,6 +35,7 @@ def test_real_tables(shared_data):
         result = dice.rates(*columns)
         assert (result.alpha, result.beta) == pytest.approx(prior, rel=4e-4)
         assert result.log_evidence == pytest.approx(log_evidence, abs=1e-3)
+    assert kidney["fips"].isin(list(dice.datasets.us_county_shapes())).mean() > 0.998
 
 
 def test_a_given_prior_is_conjugate():
@@ -71,6 +72,15 @@ def test_complete_pooling_keeps_its_intervals_open():
     assert "complete pooling" in repr(result)
     assert (frame["upper"] - frame["lower"] > np.ptp(stats.beta.interval(0.9, 29, 113))).all()
     assert (dice.rates(TRIALS // 5, TRIALS, plug_in=True).to_frame()["upper"] == 0.2).all()
+
+
+@pytest.mark.parametrize("prior", ["evidence", "moments", "map"])
+def test_no_events_prove_no_excess(prior):
+    trials = np.array([10, 20, 30, 5])
+    for events in (0 * trials, trials):
+        frame = dice.rates(events, trials, prior).to_frame()
+        assert frame["exceeds"].between(0.02, 0.98).all()
+        assert frame["shrunken"].between(0, 1, "neither").all()
 
 
 def test_intervals_cover():

@@ -22,6 +22,14 @@ RESULTS = {
         lambda: dice.change_points(pd.DataFrame(np.eye(4, 2), LABELS), method="variational"),
         lambda own: own.biases(),
     ),
+    "counts": (
+        lambda: dice.change_points([30, 41, 90, 75, 88], 2, exposure=[1, 2, 1, 1, 3], segment_prior={"shape": 2}),
+        lambda own: own.segments(2),
+    ),
+    "measurements": (
+        lambda: dice.change_points([0.5, 0.1, 7.2, 8], method="variational"),
+        lambda own: own.parameters(),
+    ),
     "gibbs": (
         lambda: dice.change_points(THROWS, method="gibbs", draws=20),
         lambda own: own.tree.posterior.dataset,

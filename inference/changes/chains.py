@@ -60,4 +60,6 @@ def _dataset(exact: Exact, sweeps: list[dict[str, np.ndarray]]) -> xr.Dataset:
         arrays["position"] = steps.to_numpy()[places + 1] if steps.dtype.kind in "iuf" else places + 2
     dataset = xr.Dataset({name: (("chain", "draw", "category")[: own.ndim], own) for name, own in arrays.items()})
     faces = exact.throws.faces.to_numpy()
-    return dataset.assign_coords({dim: faces if dim == "category" else np.arange(n) for dim, n in dataset.sizes.items()})
+    return dataset.assign_coords(
+        {dim: faces if dim == "category" else np.arange(n) for dim, n in dataset.sizes.items()}
+    )

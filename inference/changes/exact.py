@@ -88,7 +88,10 @@ class Cuts:
                 starts, here = used[used < end], (ends == end) & (left > 0)
                 last = self.segment.log_marginals(cumulative[end] - cumulative[starts])
                 for k, own in [(k, here & (left == k)) for k in np.unique(left[here])]:
-                    ends[own], left[own] = rng.choice(starts, own.sum(), p=softmax(forward[k - 1, starts] + last)), k - 1
+                    ends[own], left[own] = (
+                        rng.choice(starts, own.sum(), p=softmax(forward[k - 1, starts] + last)),
+                        k - 1,
+                    )
                     drawn[own, k - 1] = ends[own] - 1
         return drawn
 
@@ -129,7 +132,10 @@ class Exact:
         require_at_most("steps for this model", size, MAX_DENSE / 2 / n_nodes, advice)
         if most > 1:
             single_throws = isinstance(self.segment, Die) and self.throws.codes is not None
-            each, advice = 2 + most / 8 if single_throws else 30 * width + 6 * most, f"{advice[:-1]}, or allow one change."
+            each, advice = (
+                2 + most / 8 if single_throws else 30 * width + 6 * most,
+                f"{advice[:-1]}, or allow one change.",
+            )
             require_at_most("steps for this many changes", size, np.sqrt(2 * _MAX_WORK / (each * n_nodes)), advice)
             require_at_most("steps × changes", size * (most + width), MAX_DENSE / 8 / n_nodes, advice)
 

@@ -49,8 +49,12 @@ def _potential(problem: _Problem, z: Any) -> Array:
     (params, value), segment = _constrained(problem, z), problem.segment
     if isinstance(segment, NegativeBinomial):
         segment = segment.given(params.pop("dispersion"))
-        value += segment.log_dispersion_prior() - jnp.log(segment.dispersion) / 2 + segment.log_base(problem.steps).sum()
-    return -(value + segment.log_prior(params).sum() + jax.nn.logsumexp(problem.table.log_joint(segment.natural(params))))
+        value += (
+            segment.log_dispersion_prior() - jnp.log(segment.dispersion) / 2 + segment.log_base(problem.steps).sum()
+        )
+    return -(
+        value + segment.log_prior(params).sum() + jax.nn.logsumexp(problem.table.log_joint(segment.natural(params)))
+    )
 
 
 def _kernel(warmup: int, problem: _Problem, z: Any, key: Array) -> tuple[Any, Any]:
@@ -87,7 +91,9 @@ def nuts(exact: Exact, places: np.ndarray, warmup: int, rng: np.random.Generator
     dispersions, params = draw_parameters(exact, table, pilot, rng)
     # The node that stands for the Poisson is far out in the tail of log φ.
     dispersions = np.maximum(dispersions, np.sort(exact.dispersions)[:2].mean())
-    free = _unconstrained(segment, {name: own.swapaxes(0, 1) for name, own in params.items()} | {"dispersion": dispersions})
+    free = _unconstrained(
+        segment, {name: own.swapaxes(0, 1) for name, own in params.items()} | {"dispersion": dispersions}
+    )
     centre, scale = ({name: summary(own, 0) for name, own in free.items()} for summary in (np.mean, np.std))
     problem = on_device(_Problem(segment, table, segment.statistics(exact.throws).T, centre, scale))
     states = [

@@ -269,13 +269,17 @@ class ChangePoints(Printable):
         else:
             lines = ["", table_text(self.segments(), dict.fromkeys(self.parameter_names, spec) | _ENDS)]
         if self.dispersion:
-            lines.append(f"Dispersion {self.dispersion:.2g}: a count of mean m has the variance m + {self.dispersion:.2g} m².")
+            lines.append(
+                f"Dispersion {self.dispersion:.2g}: a count of mean m has the variance m + {self.dispersion:.2g} m²."
+            )
         return lines
 
     def __repr__(self) -> str:
         lines, number = [repr(self.throws), f"Model: {self.model}; {self._exact.segment}"], max(self.n_changes, 1)
         if self.model == "die" and self.throws.numbers:
-            lines.append('Each number is taken as a face. For counts, use model="poisson" or "negative-binomial" (--model).')
+            lines.append(
+                'Each number is taken as a face. For counts, use model="poisson" or "negative-binomial" (--model).'
+            )
         return "\n".join([*lines, "", *self._how_many(), "", *self._where(number), *self._what(number)])
 
 

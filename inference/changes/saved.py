@@ -64,7 +64,9 @@ def read(tree: xr.DataTree, make: type[ChangePoints]) -> ChangePoints:
         exact.dispersions, exact.log_node_weights = own["dispersions"], own["log_node_weights"]
         exact.nodes = list(map(exact.cuts_given, exact.dispersions))
     if "sums" in own:
-        for cuts, (forward, backward) in zip(exact.nodes, own["sums"].reshape(-1, *own["sums"].shape[-3:]), strict=True):
+        for cuts, (forward, backward) in zip(
+            exact.nodes, own["sums"].reshape(-1, *own["sums"].shape[-3:]), strict=True
+        ):
             cuts.known_sums = {1: forward, -1: backward}
     rough = None
     if "approximation" in tree:
@@ -73,4 +75,6 @@ def read(tree: xr.DataTree, make: type[ChangePoints]) -> ChangePoints:
             arrays["statistics"] = arrays.pop("dice") - own["alpha"]
         rough = Approximation(converged=converged, tree=netcdf.unnested(tree, "draws"), **arrays)
     known_die = KnownDie(own["known"]) if "known" in own else None
-    return make(exact, known_die=known_die, prior=own["prior"], _approximation=rough, **json.loads(tree.attrs["summary"]))
+    return make(
+        exact, known_die=known_die, prior=own["prior"], _approximation=rough, **json.loads(tree.attrs["summary"])
+    )

@@ -63,7 +63,10 @@ class _Round:
         centre, scale = self.data.moments
         left, right = (own[lines] * mask for own, lines, mask in zip(state.vectors, self.pairs, self.used, strict=True))
         line = self.lines[chain, draw]
-        line[:2] = np.sum(state.strengths**2 * state.noise_precision > self.threshold), scale / state.noise_precision**0.5
+        line[:2] = (
+            np.sum(state.strengths**2 * state.noise_precision > self.threshold),
+            scale / state.noise_precision**0.5,
+        )
         line[2:] = centre + scale * (np.sum((left * right)[:, :-1], 1) + left[:, -1] + right[:, -1])
         self.variances[chain] += (np.array(state.scales) * self.used) ** 2 / self.lines.shape[1]
         if (draw + 1) % self.stride == 0:

@@ -84,7 +84,9 @@ def _draw_short(
     return vectors, terms.T @ terms
 
 
-def _draw_long(gram: Array, mean: Array, spread: Array, noise: Array, tau: Array, relaxed: _Relaxed) -> tuple[Array, Array]:
+def _draw_long(
+    gram: Array, mean: Array, spread: Array, noise: Array, tau: Array, relaxed: _Relaxed
+) -> tuple[Array, Array]:
     """In units of the prior, the precision is I + τ S VᵀV S."""
     gram, mean, spread = gram.T, mean.T, spread.T  # so that the vector lanes run across the lines
     precision = tau * spread[:, None] * gram[:-1, :-1] * spread + jnp.eye(len(mean), dtype=gram.dtype)[..., None]
@@ -98,7 +100,14 @@ def _draw_long(gram: Array, mean: Array, spread: Array, noise: Array, tau: Array
 
 
 def _draw_side(
-    offsets: tuple[bool, bool], side: Side, other: Array, mean: Array, spread: Array, noise: Any, tau: Array, relaxed: _Relaxed
+    offsets: tuple[bool, bool],
+    side: Side,
+    other: Array,
+    mean: Array,
+    spread: Array,
+    noise: Any,
+    tau: Array,
+    relaxed: _Relaxed,
 ) -> tuple[Array, Array]:
     """The side's new vectors, and the sums of products of each coordinate's term in the fit and, last, the residual.
 
@@ -122,7 +131,8 @@ def _draw_side(
         grams = jax.lax.scan(add, grams, (side.segments, side.owners))[0].reshape(*side.long.shape, *grams.shape[1:])
         chunks = grams, *(own[side.long] for own in (mean, spread, noise[0], relaxed.previous))
         vectors, parts = jax.lax.map(
-            lambda chunk: _draw_long(*chunk[:4], tau, _Relaxed(chunk[4], relaxed.alpha)), chunks  # type: ignore[call-arg]
+            lambda chunk: _draw_long(*chunk[:4], tau, _Relaxed(chunk[4], relaxed.alpha)),
+            chunks,  # type: ignore[call-arg]
         )
         results, products = [*results, vectors.reshape(-1, mean.shape[1])], products + parts.sum(0, dtype=float)
     return jnp.concatenate(results)[side.order], products
@@ -172,7 +182,14 @@ class Sampler:
             yield State((vectors[0], vectors[1]), list(trends), list(scales), tau)
 
     def _draw_vectors(
-        self, k: int, vectors: list[np.ndarray], trend: np.ndarray, spread: np.ndarray, tau: float, alpha: float, rng: np.random.Generator
+        self,
+        k: int,
+        vectors: list[np.ndarray],
+        trend: np.ndarray,
+        spread: np.ndarray,
+        tau: float,
+        alpha: float,
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         kind, side, design = np.float32 if tau < _SINGLE_UP_TO else np.float64, self.sides[k], self.designs[k]
         mean = design.features.astype(kind) @ trend.astype(kind)
@@ -180,7 +197,9 @@ class Sampler:
         noise = [rng.standard_normal(shape, kind) * kind(np.sqrt((1 + alpha) / (1 - alpha))) for shape in shapes]
         offsets = design.has_offset, self.designs[1 - k].has_offset
         own, other = (vectors[each].astype(kind, copy=False) for each in (k, 1 - k))
-        return _compiled_side(offsets, side, other, mean, spread.astype(kind), noise, kind(tau), _Relaxed(own, kind(alpha)))
+        return _compiled_side(
+            offsets, side, other, mean, spread.astype(kind), noise, kind(tau), _Relaxed(own, kind(alpha))
+        )
 
 
 def _draw_weights(

@@ -15,7 +15,7 @@ from ..kernels.compiling import compiled, whole_lanes
 
 #: A default prior gives a segment's level this multiple of the whole series' variance. It then covers any level that
 #: the series could hold, and a change of a fraction of the noise does not come free.
-PRIOR_WIDTH = 10.0
+PRIOR_WIDTH = 30.0
 
 
 class Marginal(NamedTuple):
@@ -140,5 +140,3 @@ def _on_lines(formula: str, segment: Segment, statistics: np.ndarray) -> np.ndar
     pieces[:, : len(statistics)] = statistics.T
     values = [_evaluate(formula, segment, pieces[:, low : low + size]) for low in range(0, len(statistics), size)]
     return np.concatenate(values)[: len(statistics)]
-
-

@@ -50,7 +50,7 @@ class Normal(Segment):
         values = throws.values
         sd = noise_of(values) if np.ptp(values) else abs(float(values[0])) or 1.0
         weight = sd**2 / (PRIOR_WIDTH * max(float(values.var()), sd**2))
-        return cls(float(values.mean()), weight, sd, 2.0)._with_prior(prior)
+        return cls(float(values.mean()), weight, sd, 5.0)._with_prior(prior)
 
     def _require(self, name: str, value: Any) -> None:
         if name != "mean":

@@ -59,7 +59,9 @@ def rate_map(
     aspect, (width, height) = 1 / np.cos(np.radians(np.clip(points[:, 1].mean(), -80, 80))), np.ptp(points, axis=0)
     ax = axes(ax, (8.0, np.clip(7 * aspect * height / width, 3, 7)))
     limits = (0, 1) if show == "exceeds" else (0, max(frame["raw"].quantile(0.99), frame["shrunken"].max()))
-    regions = PolyCollection(rings, array=values, cmap="viridis", clim=limits, edgecolors="white", linewidths=min(30 / len(rings), 0.3))
+    regions = PolyCollection(
+        rings, array=values, cmap="viridis", clim=limits, edgecolors="white", linewidths=min(30 / len(rings), 0.3)
+    )
     ax.add_collection(regions)
     ax.autoscale_view()
     ax.set_aspect(aspect)
@@ -130,7 +132,9 @@ def segments(result: ChangePoints, ax: Axes | None = None, *, n_changes: int | N
         seen, sizes, title = throws.values, throws.exposures, "value" if throws.exposure is None else "rate"
     x, starts = _along(ax, throws.steps), np.arange(0, len(throws), -(-3 * len(throws) // _MOST_POINTS))
     with np.errstate(invalid="ignore"):
-        ax.plot(x[starts], np.add.reduceat(seen, starts) / np.add.reduceat(sizes, starts), ".", color=GREY, markersize=4)
+        ax.plot(
+            x[starts], np.add.reduceat(seen, starts) / np.add.reduceat(sizes, starts), ".", color=GREY, markersize=4
+        )
     frame = result.segments(n_changes)
     edges, levels = np.cumsum([0, *frame.iloc[:, 2]]).clip(max=len(throws) - 1), frame.iloc[:, 3:].to_numpy()[:, k]
     ax.step(x[edges], [*levels, levels[-1]], where="post", color=COLOURS[0])

@@ -30,13 +30,13 @@ def entry_moments(sides: tuple[SideBelief, SideBelief], rows: np.ndarray, column
     left, right = sides[0].vectors[:, rows], sides[1].vectors[:, columns]
     values = np.einsum("djk,djk->dj", left[..., :-1], right[..., :-1]) + left[..., -1] + right[..., -1]
     variance = values.var(0, dtype=float)
-    if len(values) == 1 or (rows < 0).any() or (columns < 0).any():
-        covariances = sides[0].covariance(rows), sides[1].covariance(columns)
-        for covariance, other in zip(covariances, (right, left), strict=True):
-            slope = other.mean(0)
-            slope[:, -1] = 1
-            variance += np.einsum("ja,jab,jb->j", slope, covariance, slope)
-        variance += np.einsum("jab,jab->j", *(own[:, :-1, :-1] for own in covariances))
+    spread = np.flatnonzero((rows < 0) | (columns < 0) | (len(values) == 1))  # the pairs that have a covariance
+    covariances = sides[0].covariance(rows[spread]), sides[1].covariance(columns[spread])
+    for covariance, other in zip(covariances, (right, left), strict=True):
+        slopes = other[:, spread].swapaxes(0, 1)  # draw by draw, since the factors turn and change sign between draws
+        slopes[..., -1] = 1
+        variance[spread] += np.sum(slopes @ covariance * slopes, -1).mean(-1)
+    variance[spread] += np.einsum("jab,jab->j", *(own[:, :-1, :-1] for own in covariances))
     return np.stack([values.mean(0, dtype=float), variance])
 
 

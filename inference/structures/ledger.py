@@ -128,7 +128,7 @@ class Annealed(Ledger):
 
         forward, reverse = np.concatenate(in_parallel(run, range(n_chains))).T
         self.levels[edge], self.measured[edge] = level, bennett(forward, reverse)
-        print("   ", edge.simpler and self.names[edge.simpler], self.names[edge.richer], level, forward.round(1), reverse.round(1), np.round(self.measured[edge], 1), flush=True) if VERBOSE else None
+        print(f"  {time.process_time():.0f}", edge.simpler and self.names[edge.simpler], self.names[edge.richer], level, forward.round(1), reverse.round(1), "%.1f ± %.1f" % self.measured[edge], flush=True) if VERBOSE else None
 
     def _row(self, edge: Edge) -> np.ndarray:
         return np.array([(own == edge.richer) - (own == edge.simpler) for own in self.chains], float)
@@ -196,4 +196,4 @@ class HeldOut(Ledger):
     def estimates(self) -> Estimates:
         return Estimates(self.scores.sum(), len(self.scores) * self.scores.cov())
 
-import os; VERBOSE = os.environ.get("V")
+import os, time; VERBOSE = os.environ.get("V")

@@ -55,7 +55,7 @@ def _compared(ledger: Ledger, first: Candidate, second: Candidate, threshold: fl
     names = ledger.names[first], ledger.names[second]
     while True:
         lead, error = ledger.estimates().difference(*names)
-        if 2 * error < max(abs(lead - threshold), MARGIN) or not ledger.sharpen(pd.Series([1.0, -1.0], names), _SCATTERS_SHARE):
+        if 2 * error < max(abs(lead - threshold), threshold) or not ledger.sharpen(pd.Series([1.0, -1.0], names), _SCATTERS_SHARE):
             return lead, error
 
 

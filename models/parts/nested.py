@@ -19,6 +19,8 @@ from .program import FactoryProgram
 SLOTS = 12
 #: The strength of a structure that is switched off. It then moves no count by a noticeable amount.
 OFF = 1e-7
+#: The sites that the first two strengths multiply.
+SCALES = ("offset_scale", "weight_scale")
 
 
 class NestedDesign(NamedTuple):

@@ -13,12 +13,11 @@ from ...data import InputError
 from ...models import Custom
 from ..core.density import Density
 from ..core.gaussian import Factored, Gaussian
-from ..core.tracing import Frame
 from ..fitting.result import Fit
 from ..peaks import Peak, find_peaks
 from ..sampling import nuts
 
-_N_CHAINS, _SETTINGS = 4, nuts.Settings(300, 250, 0.9)
+_N_CHAINS, _MORE_ROUNDS, _SETTINGS = 4, 2, nuts.Settings(300, 250, 0.9)
 #: Chains agree if their means spread by less than this many of the posterior's standard deviations: an R-hat of 1.05.
 _AGREEMENT = 0.3
 
@@ -30,6 +29,11 @@ class Bulk(Peak):
     draws: np.ndarray
     #: The posterior's centre, in place of an optimum.
     fit: Fit
+
+    @property
+    def separated(self) -> bool:
+        """Its Gaussian spans the whole posterior, so samplers can always whiten by it."""
+        return True
 
 
 def peaks_or_bulk(density: Density, fit: Callable[[], Fit], seed: int) -> list[Peak]:
@@ -44,33 +48,43 @@ def peaks_or_bulk(density: Density, fit: Callable[[], Fit], seed: int) -> list[P
     return [_bulk(density, seed)]
 
 
-def _sampled(density: Density, seed: int) -> tuple[float, Density, np.ndarray, dict[str, np.ndarray]]:
-    """How far the chains' means disagree, in standard deviations; and the density, its draws and their statistics."""
-    size = density.layout.size
-    dispersed = _gaussian(np.zeros(size), np.full(size, 2.0), np.zeros((size, 0)), np.zeros(0))
-    start = Peak(density, dispersed, 0.0, 0.0)
-    flats, statistics = nuts.sample([start], _N_CHAINS, _SETTINGS, np.random.default_rng(seed))
-    points = np.array([density.point(density.layout.unflatten(flat)) for flat in flats.reshape(-1, size)])
-    spread = points.reshape(flats.shape).mean(1).std(0) / (points.std(0) + 1e-300)
-    return float(spread.max()), density, points, statistics
-
-
 def _bulk(density: Density, seed: int) -> Bulk:
-    size, target, tried = density.layout.size, density.target, [_sampled(density, seed)]
-    if tried[0][0] > _AGREEMENT / 2 and density.layout.normal:  # weak data call for the non-centred form
-        tried.append(_sampled(replace(density, frame=Frame.non_centred(size)), seed))
-    disagreement, density, draws, statistics = min(tried, key=lambda own: own[0])
-    if not (np.isfinite(statistics["lp"]).all() and (sd := draws.std(0)).all()):
-        raise InputError(f"{target.model.name} gives these data no finite probability where its chains started.")
-    mean = draws.mean(0)
-    _, widths, axes = np.linalg.svd((draws - mean) / sd / np.sqrt(len(draws)), full_matrices=False)
+    """While the chains disagree, they run again in coordinates that their own draws whiten."""
+    size, rng = density.layout.size, np.random.default_rng(seed)
+    dispersed = _gaussian(np.zeros(size), np.full(size, 2.0), np.zeros((size, 0)), np.zeros(0))
+    bulk = _sampled(Peak(density, dispersed, 0.0, 0.0), seed, rng)
+    for _ in range(_MORE_ROUNDS):
+        bulk = bulk if bulk.fit.converged else _sampled(bulk, seed, rng)
+    return bulk
+
+
+def _sampled(start: Peak, seed: int, rng: np.random.Generator) -> Bulk:
+    density, model, counts = start.density, start.density.target.model, start.density.target.counts
+    chains, statistics = nuts.sample([start], _N_CHAINS, _SETTINGS, rng)
+    draws = np.concatenate(chains)
+    if not (np.isfinite(statistics["lp"]).all() and draws.std(0).all()):
+        raise InputError(f"{model.name} gives these data no finite probability where its chains started.")
+    gaussian, agree = _gaussian_of(draws), bool(np.all(chains.mean(1).std(0) < _AGREEMENT * draws.std(0)))
+    fit = Fit(
+        model, counts.categories, density.sites(gaussian.mean), "posterior", converged=agree, seed=seed, counts=counts
+    )
+    return Bulk(
+        density, gaussian, float(statistics["lp"].mean() + gaussian.size / 2 + gaussian.log_volume), 1.0, draws, fit
+    )
+
+
+def _gaussian_of(draws: np.ndarray) -> Gaussian:
+    """It has only the correlations that stand out from the noise of so few draws."""
+    scaled = (draws - draws.mean(0)) / np.sqrt(len(draws))
     # Noise alone spreads the widths this far from one (Marchenko and Pastur), if every fourth draw is independent.
-    kept = np.abs(widths - 1) > np.sqrt(4 * size / len(draws))
-    gaussian = _gaussian(mean, sd, axes[kept].T, widths[kept])
-    agree = disagreement < _AGREEMENT
-    fit = Fit(target.model, target.counts.categories, density.sites(mean), "posterior", np.nan, 0.0, agree, seed)
-    log_mass = statistics["lp"].mean() + size / 2 + gaussian.log_volume
-    return Bulk(density, gaussian, float(log_mass), 1.0, draws, replace(fit, counts=target.counts))
+    noise, sd = np.sqrt(4 * draws.shape[1] / len(draws)), draws.std(0)
+    _, widths, axes = np.linalg.svd(scaled / sd, full_matrices=False)
+    # A direction that many sites share inflates all their deviations, so each is measured without it.
+    shared = axes[widths > 2 + noise]
+    sd = sd * np.linalg.norm(scaled / sd - scaled / sd @ shared.T @ shared, axis=0)
+    _, widths, axes = np.linalg.svd(scaled / sd, full_matrices=False)
+    kept = np.abs(widths - 1) > noise
+    return _gaussian(draws.mean(0), sd, axes[kept].T, widths[kept])
 
 
 def _gaussian(mean: np.ndarray, sd: np.ndarray, axes: np.ndarray, widths: np.ndarray) -> Gaussian:

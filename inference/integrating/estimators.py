@@ -153,7 +153,7 @@ def survey(form: Joint, peaks: list[Peak], rng: np.random.Generator, budget: flo
     """Run back to the prior from each peak, to see whether forward chains find it.
 
     A narrow peak can hold most of the mass and yet open to few forward chains, or none. Runs back from it then have
-    weights that the forward ones hardly ever reach.
+    weights that the forward ones hardly ever reach. A peak that seems to hold far more than they found is missed too.
     """
     path, density = routes.from_prior(form), form.density
     stages = pilot(path, rng, max(budget, PILOT_BUDGET))
@@ -162,7 +162,11 @@ def survey(form: Joint, peaks: list[Peak], rng: np.random.Generator, budget: flo
     owner = np.arange(path.n_chains) % max(len(probed), 1)
     starts = rng.normal(size=(path.n_chains, form.layout.size))
     for start, peak in zip(starts, (probed[k] for k in owner if probed), strict=False):
-        draw = peak.gaussian.place(rng.normal(size=peak.gaussian.size))
+        draw = (
+            rng.choice(peak.draws)
+            if isinstance(peak, Bulk)
+            else peak.gaussian.place(rng.normal(size=peak.gaussian.size))
+        )
         start[: density.layout.size] = density.point(peak.density.sites(draw))
 
     def run(job: tuple[np.ndarray | None, np.random.Generator]) -> np.ndarray:
@@ -175,7 +179,7 @@ def survey(form: Joint, peaks: list[Peak], rng: np.random.Generator, budget: flo
     missed = [
         peak
         for k, peak in enumerate(probed)
-        if np.median(reverse[owner == k]) > reach and peak.log_mass > found - NEGLIGIBLE
+        if peak.log_mass > found + (-NEGLIGIBLE if np.median(reverse[owner == k]) > reach else NEGLIGIBLE)
     ]
     return Survey(form, stages, missed)
 

@@ -16,7 +16,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import dicefactory as dice
 
-SEED, N_TABLES = 20270104, 30
+SEED, N_TABLES, EFFORT = 20270104, 30, 0.25
 MEAN_SCALE, LOG_ALPHA = 2.0, stats.norm(np.log(100), np.log(100))
 
 
@@ -90,7 +90,7 @@ def main(numbers):
         counts, size = problem(number)
         truth, own_error = exact(counts, size)
         start, model = time.process_time(), dice.DirichletMixture(size, dice.ConcentrationPrior())
-        estimate = dice.marginal_likelihood(dice.fit(model, counts, seed=number), seed=number)
+        estimate = dice.marginal_likelihood(dice.fit(model, counts, seed=number), seed=number, effort=EFFORT)
         misses.append((estimate.log_value - truth) / estimate.error)
         errors.append(estimate.error)
         print(

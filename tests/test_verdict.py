@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ import dicefactory as dice
 from dicefactory.cli import main
 from dicefactory.inference.comparing.plans import Structures
 from dicefactory.inference.fitting.rows import Average, Member
+from dicefactory.inference.structures.search import Weighed
 
 ROWS = np.random.default_rng(0).multinomial(40, np.random.default_rng(1).dirichlet([8, 4, 2, 2], 60))
 TABLE = dice.Counts(ROWS, [f"<s{j}>" for j in range(60)], list("abcd"), pd.DataFrame({"site": list("xy") * 30}))
@@ -46,7 +46,7 @@ def weighed(counts, values, errors=(0.1,) * 4, scales=(1,) * 4, **changes):
         "criterion": "marginal likelihood",
         "notes": (),
     }
-    return SimpleNamespace(**fields | changes)
+    return Weighed(**fields | changes)
 
 
 @pytest.fixture
@@ -164,11 +164,9 @@ def test_it_saves_whole_and_resumes(compare, tmp_path):
     assert compare([-1, -200, -200, -200], {"folder": tmp_path / "work"}).structure == "clusters"
 
 
-def test_groups_that_set_different_rows_aside_are_not_compared(monkeypatch):
-    monkeypatch.setattr(Structures, "weigh", lambda _, own, width: weighed(own, [-100] * 4, outliers=own.rows[:1]))
-    result = dice.compare(TABLE, by="site")
-    assert not result.decided
-    assert "different rows aside" in result.verdict
+def test_groups_are_not_compared_by_held_out_scores(compare):
+    assert compare([-100] * 4, {"by": "site"}).log_bayes_factor == pytest.approx(-100)
+    assert "too large" in compare([-100] * 4, {"by": "site"}, criterion="held-out prediction").verdict
 
 
 def test_the_command(compare, tmp_path, monkeypatch, capsys):

@@ -59,8 +59,6 @@ class GroupComparison(Printable):
             return f"an estimate for {failed[0]} failed"
         if any(comparison.criterion != MARGINAL_LIKELIHOOD for comparison in self._all):
             return "the table is too large for the structures' marginal likelihoods; list the models to weigh"
-        if {row for group in self.groups.values() for row in group.outliers} != set(self.pooled.outliers):
-            return "they set different rows aside as outliers; drop those rows, or list the models to weigh"
         return None
 
     @property

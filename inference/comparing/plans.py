@@ -16,6 +16,7 @@ from ...models import Custom, DensityNetwork, Dirichlet, DirichletMixture, Model
 from ..core.target import Target
 from ..integrating.checkpoints import Checkpoints
 from ..integrating.marginal import Integrator
+from ..structures.search import Weighed, weigh_structures
 from .result import Comparison
 from .rule import COMPLEXITY
 from .structure import Search
@@ -83,20 +84,18 @@ class Structures(Plan):
     def run(self, tables: Tables, width: float = 1.0) -> Comparison:
         counts = tables.common
         checkpoints = Checkpoints(self.folder, counts, [self.seed, self.effort, width])
-        result = checkpoints.whole("structures", lambda: comparison_of(self.weigh(counts, width), counts, self.seed))
+        result = checkpoints.whole("structures", lambda: _comparison_of(self.weigh(counts, width), counts, self.seed))
         models = {name: fit.model for name, fit in result.fits.items()}
         weights = self._log_weights(models, map(result.model_structures.__getitem__, models))
         default = pd.Series(result.log_prior)[weights.index]
         log_prior = default + weights - logsumexp(default + weights) + logsumexp(default)
         return replace(result, counts=counts, log_prior=log_prior.to_dict())
 
-    def weigh(self, counts: Counts, width: float) -> Any:
-        from ..structures.search import weigh_structures
-
+    def weigh(self, counts: Counts, width: float) -> Weighed:
         return weigh_structures(counts, self.seed, self.effort, width)
 
 
-def comparison_of(weighed: Any, counts: Counts, seed: int) -> Comparison:
+def _comparison_of(weighed: Weighed, counts: Counts, seed: int) -> Comparison:
     """The result for what `weigh_structures` found."""
     search = Search(
         weighed.structures, weighed.log_prior, weighed.covariance, weighed.sizes, weighed.outliers, weighed.criterion

@@ -173,7 +173,7 @@ class Comparison(Printable):
     def _log_null(self) -> float:
         if isinstance(self.counts, Measurements) or self.criterion != MARGINAL_LIKELIHOOD:
             return np.nan
-        rows, pooled = distinct_rows(self.weighed_counts), self.weighed_counts.matrix.sum(0)
+        rows, pooled = distinct_rows(self.counts), self.counts.matrix.sum(0)
         seen = pooled[pooled > 0]
         return float(rows.multiplicity @ rows.log_coefficient + seen @ np.log(seen / seen.sum()))
 

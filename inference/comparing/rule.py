@@ -33,11 +33,15 @@ class Estimates(NamedTuple):
         noise = np.random.default_rng(0).multivariate_normal(np.zeros(len(names)), covariance, 1000, "ignore")
         terms = (self.values + log_weights[names]).to_numpy() + noise
         inside = {group: (groups[names] == group).to_numpy() for group in groups.unique()}
-        return pd.DataFrame({group: softmax(np.where(own, terms, -np.inf), 1).mean(0) for group, own in inside.items()}, names)
+        return pd.DataFrame(
+            {group: softmax(np.where(own, terms, -np.inf), 1).mean(0) for group, own in inside.items()}, names
+        )
 
     def averaged(self, groups: pd.Series, log_weights: pd.Series) -> Estimates:
         """Each group's average of exp(value), under weights that are normalised within the group."""
-        terms, totals = (own.groupby(groups, sort=False).agg(logsumexp) for own in (self.values + log_weights, log_weights))
+        terms, totals = (
+            own.groupby(groups, sort=False).agg(logsumexp) for own in (self.values + log_weights, log_weights)
+        )
         shares = self.shares(groups, log_weights)
         return Estimates(terms - totals, shares.T @ self.covariance @ shares)
 

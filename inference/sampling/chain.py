@@ -217,4 +217,7 @@ class Chain:
         while (seen := self._window(n_moves, length, target_accept, rate=1 / n_moves, slide=False)) is None:
             pass
         precision = np.sqrt((seen.gradient_squared - seen.gradient**2) / (seen.point_squared - seen.point**2))
+        # The log of a scale has a straight tail, where that ratio vanishes.
+        skewed = ~self.space.framed & (np.arange(len(precision)) < self.space.shared.size)
+        precision = np.fmax(precision, skewed * seen.gradient_squared)
         self.set_reference(Gaussian(seen.point + seen.gradient / precision, precision))

@@ -36,6 +36,10 @@ class Candidate(NamedTuple):
     n_clusters: int = 1
 
     @property
+    def name(self) -> str:
+        return self.model().name
+
+    @property
     def structure(self) -> str:
         return (("blob", "factors"), ("clusters", "both"))[self.n_clusters > 1][self.factors]
 
@@ -72,8 +76,7 @@ class Problem:
 
     @property
     def order(self) -> np.ndarray:
-        """The rows in the order in which chains hold them, which depends on their content alone."""
-        return np.argsort(distinct_rows(self.counts).inverse, kind="stable")
+        return in_hashed_order(self.counts)
 
     def space(self, candidate: Candidate) -> Space:
         def build() -> Space:
@@ -105,6 +108,7 @@ class Problem:
         logs = np.log((cells / np.maximum(totals, 1)) @ members / np.maximum(sizes, 1) + distinct_rows(self.counts).pooled_mean[:, None] / 10)
         sites["offsets"] = (logs - logs.mean(0)) @ design.contrasts.T
         if candidate.n_clusters > 1:
+            sites["offset_scale"] = np.log(sites["offsets"][:, : candidate.n_clusters - 1].std() + OFF)
             sites["bias"] = (logs - logs.mean(0))[:, design.in_use].mean(1)
         sites[LOGITS] = np.where(design.in_use, np.log((sizes + 1) / n_rows), 0)
         information = np.where(np.arange(space.layout.size) < space.shared.size, n_rows, 10.0)
@@ -112,13 +116,15 @@ class Problem:
         chain.settle(SETTLING)
         return chain
 
-    def member(self, candidate: Candidate, sites: Params) -> Member:
-        """A draw, as the parameters of an ordinary model."""
-        program, model = self.space(candidate).program, candidate.model(self.width)
-        assert isinstance(program, NestedProgram)
+    def as_mixture(self, candidate: Candidate, sites: Params) -> Params:
+        """A draw, as the parameters of a mixture of ordinary models."""
+        program, names = NestedProgram(self._network(candidate).program), candidate.model().summary.dims()
         params = program.as_mixture(sites, candidate.n_clusters)
-        params = {name: value for name, value in params.items() if name == LOGITS or name in model.summary.dims()}
-        return Member(model, params if candidate.n_clusters > 1 else part_of(params, 0), 1.0)
+        return {name: value for name, value in params.items() if name == LOGITS or name in names}
+
+    def member(self, candidate: Candidate, sites: Params) -> Member:
+        params = self.as_mixture(candidate, sites)
+        return Member(candidate.model(self.width), params if candidate.n_clusters > 1 else part_of(params, 0), 1.0)
 
     def centre(self, candidate: Candidate, draws: list[Params]) -> Member:
         """The mean of one chain's draws, once their latents are turned to agree."""
@@ -126,6 +132,11 @@ class Problem:
         member = self.member(candidate, {name: np.mean([draw[name] for draw in turned], 0) for name in draws[0]})
         symmetry = member.model.symmetry(member.model.design(self.counts))
         return member._replace(sites=symmetry.canonical(member.sites))
+
+
+def in_hashed_order(counts: Counts) -> np.ndarray:
+    """The rows in the order in which chains hold them, which depends on their content alone."""
+    return np.argsort(distinct_rows(counts).inverse, kind="stable")
 
 
 def _design(network: Design, candidate: Candidate, classes: np.ndarray) -> NestedDesign:

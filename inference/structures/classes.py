@@ -5,8 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ...models import Params
 from ...models.parts.nested import OFF, NestedDesign
 from ..sampling.chain import LENGTH, Chain, Move
+
+#: The draws that the rows' scores are averaged over.
+_SCORE_DRAWS = 12
 
 
 class ClassChain(Chain):
@@ -29,6 +33,15 @@ class ClassChain(Chain):
             for own in (sites["loadings"], sites["offsets"] @ self.design.contrasts)
         )
         return loadings, offsets
+
+    def scores(self) -> np.ndarray:
+        """The rows' places along the main axes of Wx, in units of their noise: (row, axis)."""
+        mean = np.mean([self.whitened()[0] @ self.sites["latents"][:-1] for _ in range(_SCORE_DRAWS) if self.move()], 0)
+        _, values, axes = np.linalg.svd(mean - mean.mean(1, keepdims=True), full_matrices=False)
+        variances = values**2 / mean.shape[1]
+        size = int(np.clip(np.sum(variances > 1), 1, len(self.sites["latents"]) - 1))  # weaker axes are mostly noise
+        # Posterior means are shrunk. The rows' own evidence varies by about two units of noise more than they do.
+        return axes[:size].T * np.sqrt(mean.shape[1] * (variances[:size] + 2))
 
     def _reassign(self) -> None:
         """Offer every row another class, with its latents moved so as to make up for the change."""
@@ -62,6 +75,9 @@ class ClassChain(Chain):
             self._reassign()
         self._visits = self._visits + np.eye(self.n_clusters)[self.design.classes]
         return super().move(length, slide=slide and self.design.strengths[1] > OFF)
+
+    def draws(self, size: int) -> list[Params]:
+        return [self.sites for _ in range(size) if self.move()]
 
     def fit_reference(self, n_moves: int, target_accept: float, length: float) -> None:
         self._visits = 0.0

@@ -10,7 +10,7 @@ from ...data import Counts
 from ...models.kernels.tables import distinct_rows
 from ..comparing.rule import MARGIN
 from .candidates import Candidate, Problem
-from .ledger import HeldOut
+from .held_out import HeldOut
 
 #: Up to this share of the rows, and at most this many, are "a few".
 _FEW_SHARE, _MOST = 0.04, 10
@@ -41,14 +41,13 @@ def log_prob_as_strays(counts: Counts, rows: np.ndarray) -> np.ndarray:
     return logsumexp(each, 0) - math.log(len(u)) - math.log(len(counts))
 
 
-def find_outliers(counts: Counts, width: float, rng: np.random.Generator) -> np.ndarray:
+def find_outliers(counts: Counts) -> np.ndarray:
     """The positions of remote rows that a flexible model of the others predicts worse than a stray's distribution does.
 
-    Beforehand, about one row is expected to be a stray.
+    Beforehand, about one row is expected to be a stray. The seed is fixed, so that every run weighs the same rows.
     """
-    everything = Problem(counts, np.ones(len(counts), bool), width)
+    everything, rng = Problem(counts, np.ones(len(counts), bool), 1.0), np.random.default_rng(0)
     if len(counts) < 3 or not len(suspects := _suspects(counts, everything.order)):
         return np.zeros(0, int)
-    ledger = HeldOut(Problem(counts, ~np.isin(np.arange(len(counts)), suspects), width), rng, counts[suspects])
-    ledger.add({Candidate("scaled", zero_inflated=True): None})
-    return np.sort(suspects[log_prob_as_strays(counts, suspects) > ledger.scores.iloc[:, 0].to_numpy() + MARGIN])
+    scores = HeldOut(everything, rng, [suspects]).score(Candidate("scaled", zero_inflated=True), 0, rng)[0]
+    return np.sort(suspects[log_prob_as_strays(counts, suspects) > scores + MARGIN])

@@ -1,11 +1,13 @@
 """Where to start looking for clusters: Gaussian mixtures of the rows' factor scores."""
 
 import numpy as np
-from scipy.cluster.hierarchy import cut_tree, ward
+from scipy.cluster.hierarchy import fcluster, ward
 from scipy.special import logsumexp
 
 #: Steps of EM, and the most rows that Ward's method takes, since its memory grows as their square.
 _N_STEPS, _MOST_ROWS = 40, 1000
+#: Schwarz's criterion is rough, so clusters that lose by fewer nats than this are still tried.
+_DOUBT = 3.0
 
 
 def _fitted(scores: np.ndarray, membership: np.ndarray, *, spherical: bool) -> tuple[float, np.ndarray]:
@@ -28,22 +30,19 @@ def _fitted(scores: np.ndarray, membership: np.ndarray, *, spherical: bool) -> t
     return value - n_parameters * np.log(n_rows) / 2, np.unique(membership.argmax(1), return_inverse=True)[1]
 
 
-def partitions(scores: np.ndarray, most: int, rng: np.random.Generator, *, spherical: bool) -> list[np.ndarray]:
-    """The best classes for each number of clusters from two to `most`, the most promising first.
+def best_partition(scores: np.ndarray, most: int, rng: np.random.Generator, *, spherical: bool) -> np.ndarray:
+    """The rows' classes, of which there are from one to `most`.
 
     `scores`, (row, latent), are in units of the noise. Clusters alone leave `spherical` scatter around their centres.
     With factors they may hide along any axis, so EM also starts from the standardised scores and from each axis alone.
     """
-    chosen, best = rng.permutation(len(scores))[:_MOST_ROWS], {}
-    views = [scores] if spherical else [scores, scores / scores.std(0), *scores.T[..., None]]
-    for view in views:
-        sizes = np.arange(2, min(most if view.shape[1] == scores.shape[1] else 3, len(chosen)) + 1)
-        for size, start in zip(sizes, cut_tree(ward(view[chosen]), sizes).T, strict=True):
+    chosen = rng.permutation(len(scores))[:_MOST_ROWS]
+    value, classes = _fitted(scores, np.ones((len(scores), 1)), spherical=spherical)
+    found = [(value - _DOUBT, classes)]
+    for view in [scores] if spherical else [scores, scores / scores.std(0), *scores.T[..., None]]:
+        tree = ward(view[chosen])
+        for size in range(2, 1 + min(most if view.shape[1] == scores.shape[1] else 3, len(chosen) // 2)):
             membership = np.zeros((len(scores), size))
-            membership[chosen, start] = 1
-            value, classes = _fitted(scores, membership, spherical=spherical)
-            if not classes.any():  # EM merged them all
-                value, classes = value - np.log(len(scores)), membership.argmax(1)
-            if value > best.get(classes.max(), (-np.inf,))[0]:
-                best[classes.max()] = value, classes
-    return [classes for _, classes in sorted(best.values(), key=lambda each: -each[0])]
+            membership[chosen, fcluster(tree, size, "maxclust") - 1] = 1
+            found.append(_fitted(scores, membership, spherical=spherical))
+    return max(found, key=lambda each: each[0])[1]

@@ -20,17 +20,22 @@ from ...models.parts.nested import SLOTS
 from ...models.parts.summaries import count_latents
 from ..comparing.rule import MARGIN, Estimates, in_doubt
 from ..fitting.result import Fit
+from ..fitting.rows import Average
 from ..integrating.result import MarginalLikelihood
 from ..runtime import in_parallel
-from .candidates import SCATTERS, Candidate, Problem
-from .ledger import Annealed, HeldOut, Ledger
+from .annealed import Annealed
+from .candidates import SCATTERS, Candidate, Problem, in_hashed_order
+from .held_out import HeldOut
+from .ledger import Ledger
 from .outliers import find_outliers, log_prob_as_strays
-from .partitions import partitions
+from .partitions import best_partition
 
-#: Nanoseconds of annealing beyond the first estimates, at an effort of one, and the share that the scatters may take.
-_BUDGET, _SCATTERS_SHARE = 2e11, 0.15
-#: Beyond this many cells annealing is too slow, and rows are held out. Chains then see at least this many rows.
+#: Nanoseconds of annealing beyond the first estimates, at an effort of one. It pays for at least this many moves.
+_BUDGET, _FEWEST_MOVES = 8e10, 3000
+#: Of a table with more cells than this, chains see only a sample of the rows, but at least this many.
 _MOST_CELLS, _FEWEST_ROWS = 100_000, 1000
+#: The folds of cross-validation, and the rows that are enough to choose the scatters by.
+_FOLDS, _ENOUGH_ROWS = 4, 50
 #: A scatter that is this many nats behind with factors could still lead without them.
 _REACH = 10.0
 #: The draws kept of a model that contends, and of the others.
@@ -50,59 +55,65 @@ class Weighed(NamedTuple):
     notes: tuple[str, ...]
 
 
-def _compared(ledger: Ledger, first: Candidate, second: Candidate, threshold: float) -> tuple[float, float]:
-    """The first's lead and its error, once it is clear which side of the threshold the lead is on, or too close to matter."""
-    names = ledger.names[first], ledger.names[second]
+class _Unaffordable(Exception):
+    """Annealing cannot settle a question within its budget."""
+
+
+def _needed(lead: float, error: float, threshold: float) -> float:
+    """The error that would settle which side of a threshold a lead is on, if the lead is as near to it as it may well be."""
+    return max(abs(lead - threshold) - error, threshold) / 2
+
+
+def _lead(ledger: Ledger, first: Candidate, second: Candidate, threshold: float) -> tuple[float, bool]:
+    """The most that the first can be said to lead by, and whether it is clear enough which side of the threshold that is."""
     while True:
-        lead, error = ledger.estimates().difference(*names)
-        if 2 * error < max(abs(lead - threshold), threshold) or not ledger.sharpen(pd.Series([1.0, -1.0], names), _SCATTERS_SHARE):
-            return lead, error
+        lead, error = ledger.estimates().difference(first.name, second.name)
+        clear, contrast = 2 * error < max(abs(lead - threshold), threshold), pd.Series({first.name: 1, second.name: -1})
+        if clear or not ledger.sharpen(contrast, _needed(lead, error, threshold)):
+            return lead - 2 * error, clear
 
 
 def _choose_scatters(ledger: Ledger) -> list[Candidate]:
+    """The networks whose scatters are kept, the best first."""
     first, *others = map(Candidate, SCATTERS)
-    ledger.add(dict.fromkeys([first, *others, first._replace(zero_inflated=True)]))
 
     def with_zeros_if_needed(plain: Candidate) -> Candidate:
-        ledger.add({(inflated := plain._replace(zero_inflated=True)): None})
-        return inflated if _compared(ledger, inflated, plain, MARGIN)[0] > MARGIN else plain
+        ledger.add(dict.fromkeys([plain, inflated := plain._replace(zero_inflated=True)]))
+        lead, clear = _lead(ledger, inflated, plain, MARGIN)
+        if ledger.refines and not clear:
+            raise _Unaffordable
+        return inflated if lead > MARGIN else plain
 
     def within_reach(rival: Candidate, leader: Candidate) -> bool:
-        lead, error = _compared(ledger, leader, rival, _REACH)
-        return lead < _REACH + 2 * error
+        ledger.add({rival: None})
+        return _lead(ledger, leader, rival, _REACH)[0] < _REACH
 
-    chosen = [with_zeros_if_needed(first)]
-    chosen += [with_zeros_if_needed(own) for own in others if chosen[0].zero_inflated or within_reach(own, first)]
-    best = max(chosen, key=lambda own: ledger.estimates().values[ledger.names[own]])
-    return sorted((own for own in chosen if own == best or within_reach(own, best)), key=best.__ne__)
+    chosen = [best := with_zeros_if_needed(first)]
+    chosen += [with_zeros_if_needed(own) for own in others if within_reach(own._replace(zero_inflated=best.zero_inflated), best)]
+    best = max(chosen, key=lambda own: ledger.estimates().values[own.name])
+    return [best, *(own for own in chosen if own != best and ledger.refines and within_reach(own, best))]
 
 
 def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.ndarray | None]:
     """The classes to start from, by whether there are factors and by the number of clusters."""
-    chain, n_draws, total = ledger.chains[network][0], 12, 0.0
-    for _ in range(n_draws):
-        chain.move()
-        total += chain.whitened()[0] @ chain.sites["latents"][:-1] / n_draws
-    kept = ledger.problem.kept[ledger.problem.order]
-    _, values, axes = np.linalg.svd(total - total[:, kept].mean(1, keepdims=True), full_matrices=False)
-    # A posterior mean with variance v is the rows' own evidence, shrunk by v / (1 + v). Weaker axes are mostly noise.
-    variances = values**2 / len(kept)
-    size = int(np.clip(np.sum(variances > 1), 1, len(chain.sites["latents"]) - 1))
-    scores = axes[:size].T * np.sqrt(len(kept) * (1 + variances[:size]) ** 2 / np.maximum(variances[:size], 1))
-    tight, loose = (partitions(scores[kept], SLOTS, ledger.rng, spherical=own) for own in (True, False))
+    scores, kept = ledger.chains[network][0].scores(), ledger.problem.kept[ledger.problem.order]
+    tight, loose = (best_partition(scores[kept], SLOTS, ledger.rng, spherical=own) for own in (True, False))
     starts: dict[tuple[bool, int], np.ndarray | None] = {(False, 1): None}
-    for factors, found in ((False, [tight[0], loose[0]]), (True, [loose[0], tight[0]])):
-        for own in found:
-            (classes := np.zeros(len(kept), int))[kept] = own
-            starts.setdefault((factors, int(own.max()) + 1), classes)
+    for factors, found in ((False, tight), (False, loose), (True, loose)):
+        # Where the scores show no clusters, the chain weighs those that are too faint to see.
+        classes = ledger.rng.permutation(len(kept)) % 2
+        if found.any():
+            classes[kept] = found
+        if found.any() or factors or found is tight:
+            starts.setdefault((factors, int(classes.max()) + 1), classes)
     return starts
 
 
 def _by_structure(ledger: Ledger, candidates: Iterable[Candidate]) -> tuple[Estimates, pd.DataFrame]:
     """The structures' estimates, and the models' shares in them."""
-    table = pd.DataFrame({ledger.names[own]: (own.structure, own.log_prior) for own in candidates}).T
-    groups, log_prior, (values, covariance) = table[0], table[1].astype(float), ledger.estimates()
-    models = Estimates(values[table.index], covariance.loc[table.index, table.index])
+    groups, log_prior = (pd.Series({own.name: getattr(own, what) for own in candidates}) for what in ("structure", "log_prior"))
+    values, covariance = ledger.estimates()
+    models = Estimates(values[groups.index], covariance.loc[groups.index, groups.index])
     averaged = models.averaged(groups, log_prior)
     return averaged._replace(values=averaged.values + log_prior.groupby(groups).agg(logsumexp)), models.shares(groups, log_prior)
 
@@ -110,56 +121,73 @@ def _by_structure(ledger: Ledger, candidates: Iterable[Candidate]) -> tuple[Esti
 def _sharpened(ledger: Ledger, candidates: list[Candidate]) -> bool:
     """Do the next piece of work that the verdict needs, if there is any."""
     structures, shares = _by_structure(ledger, candidates)
-    leader, second = structures.values.nlargest(2).index
     for rival, name in in_doubt(structures):
-        if ledger.sharpen(shares[rival] - shares[name]):
-            return True
-    if ledger.confirm(max(candidates, key=lambda own: shares.at[ledger.names[own], leader])):
+        if not ledger.sharpen(shares[rival] - shares[name], _needed(*structures.difference(rival, name), MARGIN)):
+            raise _Unaffordable
         return True
-    enough = max(MARGIN, structures.difference(leader, second)[0] / 20)
-    return structures.covariance.at[leader, leader] > enough**2 and ledger.sharpen(shares[leader])
+    leader, second = structures.values.nlargest(2).index
+    if ledger.confirm(max(candidates, key=lambda own: shares.at[own.name, leader])):
+        return True
+    needed = max(MARGIN, structures.difference(leader, second)[0] / 20)
+    return structures.covariance.at[leader, leader] > needed**2 and ledger.sharpen(shares[leader], needed)
 
 
-def _split(counts: Counts, order: np.ndarray, most_cells: float) -> tuple[Counts, Counts]:
-    """Rows to fit and rows to test. The order is by the rows' hashes, so it is as good as random, and equal rows meet."""
-    n_test = min(len(counts) // 4, size := max(int(most_cells // counts.shape[1]), _FEWEST_ROWS))
-    shuffled = np.random.default_rng(0).permutation(order)
-    return counts[shuffled[n_test:][:size]], counts[shuffled[:n_test]]
-
-
-def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
-    """`width` multiplies the priors' scales."""
-    rng, table, test, notes = np.random.default_rng(seed), counts, None, []
-    if math.prod(counts.shape) > effort * _MOST_CELLS and len(counts) >= 16:
-        table, test = _split(counts, Problem(counts, np.ones(0), width).order, effort * _MOST_CELLS)
-        notes.append(
-            f"The table is too large for marginal likelihoods at this effort, so the models were fitted to {len(table):,} "
-            f"rows, and judged by how well they predict {len(test):,} others."
-        )
-    outliers = find_outliers(table, width, rng)
-    problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
-    ledger = Annealed(problem, rng, effort * _BUDGET) if test is None else HeldOut(problem, rng, test)
-
-    networks = _choose_scatters(ledger)
+def _weigh(ledger: Ledger, networks: list[Candidate]) -> list[Candidate]:
+    ledger.add(dict.fromkeys(networks))
     wanted = {
         network._replace(factors=factors, n_clusters=size): classes
         for (factors, size), classes in _starts(ledger, networks[0]).items()
         for network in networks
     }
     ledger.add(wanted)
-    candidates = [*networks, *wanted]
-    while _sharpened(ledger, candidates):
+    while ledger.refines and _sharpened(ledger, [*networks, *wanted]):
         pass
+    return [*networks, *wanted]
 
-    (values, covariance), names = ledger.estimates(), [ledger.names[own] for own in candidates]
-    values += log_prob_as_strays(table, outliers).sum() * (test is None)
+
+def _annealed(problem: Problem, rng: np.random.Generator, effort: float) -> tuple[Ledger, list[Candidate]]:
+    ledger = Annealed(problem, rng, effort * _BUDGET)
+    if _FEWEST_MOVES * problem.move_work(Candidate("scaled")) > ledger.budget:
+        raise _Unaffordable
+    return ledger, _weigh(ledger, _choose_scatters(ledger))
+
+
+def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger, list[Candidate]]:
+    # The folds depend on the rows' content alone, and not on the seed.
+    rows = problem.order[problem.kept[problem.order]]
+    folds = [rows[start::_FOLDS] for start in range(min(_FOLDS, len(rows)))]
+    networks = _choose_scatters(ledger := HeldOut(problem, rng, folds[: math.ceil(_ENOUGH_ROWS / len(folds[0]))]))
+    ledger.folds = folds
+    ledger.start(dict.fromkeys(networks))
+    candidates = _weigh(ledger, networks)
+    ledger.start({own: ledger.classes[own] for own in candidates if own not in networks})
+    return ledger, candidates
+
+
+def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
+    """`width` multiplies the priors' scales."""
+    rng, table, notes = np.random.default_rng(seed), counts, []
+    if len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
+        table = counts[np.random.default_rng(0).choice(in_hashed_order(counts), size, replace=False)]
+        notes.append(f"The models were fitted to {size:,} of the {len(counts):,} rows; a higher effort takes more.")
+    outliers = find_outliers(table)
+    problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
+    try:
+        if table is not counts:
+            raise _Unaffordable
+        ledger, candidates = _annealed(problem, rng, effort)
+    except _Unaffordable:
+        ledger, candidates = _cross_validated(problem, rng)
+
+    (values, covariance), names = ledger.estimates(), [own.name for own in candidates]
+    values += log_prob_as_strays(table, outliers).sum()
 
     def result(candidate: Candidate) -> tuple[MarginalLikelihood, dict[str, int]]:
-        name = ledger.names[candidate]
+        name = candidate.name
         draws = ledger.draws(candidate, _DRAWS if values[name] > values[names].max() - _REACH else _FEW_DRAWS)
         model, sites, _ = problem.centre(candidate, draws[0])
         fit = Fit(model, table.categories, sites, "posterior", seed=seed, counts=table)
-        error, average = math.sqrt(covariance.at[name, name]), ledger.average(candidate, draws)
+        error, average = math.sqrt(covariance.at[name, name]), Average([problem.member(candidate, draw) for own in draws for draw in own], table.categories)
         known = (chain := ledger.chains[candidate][0]).space.layout.unflatten(chain.information)["bias"]
         latents = count_latents(np.array([draw["loadings"] for own in draws for draw in own]), known, len(table))
         sizes = {"clusters": candidate.n_clusters, "latents": round(np.median(latents)) * candidate.factors}
@@ -168,11 +196,11 @@ def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.
     marginals, sizes = (dict(zip(names, own, strict=True)) for own in zip(*in_parallel(result, candidates), strict=True))
     return Weighed(
         marginals,
-        {ledger.names[own]: own.structure for own in candidates},
-        {ledger.names[own]: own.log_prior for own in candidates},
+        {own.name: own.structure for own in candidates},
+        {own.name: own.log_prior for own in candidates},
         covariance.loc[names, names],
         sizes,
         table.rows[outliers],
-        "marginal likelihood" if test is None else ledger.method,
+        "marginal likelihood" if ledger.refines else ledger.method,
         tuple(notes),
     )

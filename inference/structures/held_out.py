@@ -1,0 +1,77 @@
+"""Candidates' values by cross-validation, for tables on which annealing would take too long."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, logsumexp
+
+from ...models import Params
+from ...models.kernels.compiling import compiled
+from ...models.parts.clusters import part_of
+from ...models.parts.priors import LOGITS
+from ..comparing.rule import Estimates
+from ..runtime import in_parallel
+from .candidates import Candidate, Problem
+from .ledger import Ledger
+
+#: The draws that a prediction is averaged over.
+_DRAWS = 24
+
+_log_probs = compiled(lambda rows, params, table: rows.log_prob(params, table))
+
+
+class HeldOut(Ledger):
+    """A value is the sum of the rows' log probabilities, each averaged over the posterior without its own fold.
+
+    Its error is that of the Monte Carlo average, plus the spread over the rows of its difference from the best value.
+    """
+
+    method, refines = "held-out prediction", False
+
+    def __init__(self, problem: Problem, rng: np.random.Generator, folds: list[np.ndarray]) -> None:
+        super().__init__(problem, rng)
+        self.folds = folds
+        self.classes: dict[Candidate, np.ndarray | None] = {}
+        self._scores: dict[Candidate, dict[int, np.ndarray]] = {}
+
+    def score(self, candidate: Candidate, fold: int, rng: np.random.Generator) -> np.ndarray:
+        """The fold's log probabilities, and how much they differ between the two halves of the draws: (2, row)."""
+        problem, held = self.problem, self.folds[fold]
+        training = replace(problem, kept=problem.kept & ~np.isin(np.arange(len(problem.kept)), held))
+        chain = self._warmed(training, candidate, self.classes.get(candidate), rng)
+        # Every candidate is scored as a mixture of networks, so that all of one scatter share compiled code.
+        network, test = candidate._replace(factors=True, n_clusters=1).model(), problem.counts[held]
+        parts = network.rows.parts(test, network.design(test))
+
+        def log_prob(sites: Params) -> np.ndarray:
+            params = problem.as_mixture(candidate._replace(factors=True), sites)
+            each = [
+                np.concatenate([_log_probs(network.rows, part_of(params, c), part) for part in parts]) + log_weight
+                for c, log_weight in enumerate(log_softmax(params[LOGITS]))
+            ]
+            return logsumexp(each, 0)[network.rows.index(test)]
+
+        halves = logsumexp(np.reshape(list(map(log_prob, chain.draws(_DRAWS))), (2, _DRAWS // 2, -1)), 1)
+        return np.array([np.logaddexp(*halves) - math.log(_DRAWS), (halves[0] - halves[1]) / 2])
+
+    def add(self, wanted: Mapping[Candidate, np.ndarray | None]) -> None:
+        self.classes |= wanted
+        missing = [(own, fold) for own, fold in product(wanted, range(len(self.folds))) if fold not in self._scores.setdefault(own, {})]
+        jobs = zip(missing, self.rng.spawn(len(missing)), strict=True)
+        found = in_parallel(lambda job: self.score(*job[0], job[1]), jobs, "Predicting held-out rows")
+        for (candidate, fold), scores in zip(missing, found, strict=True):
+            self._scores[candidate][fold] = scores
+        if VERBOSE: print(f"  {time.process_time():.0f} CV", {k: f"{v:.0f}±{self.estimates().covariance.at[k,k]**.5:.0f}" for k, v in self.estimates().values.items()}, flush=True)
+
+    def estimates(self) -> Estimates:
+        complete = {own.name: np.hstack(list(folds.values())) for own, folds in self._scores.items() if len(folds) == len(self.folds)}
+        scores, noise = (pd.DataFrame({name: own[k] for name, own in complete.items()}) for k in range(2))
+        totals = scores.sum()
+        # What all the models share, such as a row's depth, is no part of any comparison.
+        covariance = len(scores) * scores.sub(scores[totals.idxmax()], axis=0).cov()
+        return Estimates(totals, covariance + np.sum(noise[totals.idxmax()] ** 2))
+import os, time; VERBOSE = os.environ.get("V")

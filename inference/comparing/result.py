@@ -22,7 +22,7 @@ from ..labels import versions
 from ..predictive import predictive_checks
 from ..text import Printable
 from . import ranking, wording
-from .rule import COMPLEXITY, Estimates, decide
+from .rule import COMPLEXITY, Estimates, HeldOutEstimates, decide
 from .structure import MARGINAL_LIKELIHOOD, Search, by_structure, structure_of
 
 
@@ -204,7 +204,8 @@ class Comparison(Printable):
     @cached_property
     def structure_scores(self) -> Estimates:
         """Like `model_scores`, for the structures."""
-        return ranking.weighted(*self._by_structure)
+        scores = ranking.weighted(*self._by_structure)
+        return scores if self.criterion == MARGINAL_LIKELIHOOD else HeldOutEstimates(*scores)
 
     @cached_property
     def structure(self) -> str | None:

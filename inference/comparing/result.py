@@ -22,7 +22,7 @@ from ..labels import versions
 from ..predictive import predictive_checks
 from ..text import Printable
 from . import ranking, wording
-from .rule import COMPLEXITY, Estimates, decide
+from .rule import COMPLEXITY, Estimates, HeldOutEstimates, decide
 from .structure import MARGINAL_LIKELIHOOD, Search, by_structure, structure_of
 
 
@@ -173,7 +173,7 @@ class Comparison(Printable):
     def _log_null(self) -> float:
         if isinstance(self.counts, Measurements) or self.criterion != MARGINAL_LIKELIHOOD:
             return np.nan
-        rows, pooled = distinct_rows(self.weighed_counts), self.weighed_counts.matrix.sum(0)
+        rows, pooled = distinct_rows(self.counts), self.counts.matrix.sum(0)
         seen = pooled[pooled > 0]
         return float(rows.multiplicity @ rows.log_coefficient + seen @ np.log(seen / seen.sum()))
 
@@ -204,7 +204,8 @@ class Comparison(Printable):
     @cached_property
     def structure_scores(self) -> Estimates:
         """Like `model_scores`, for the structures."""
-        return ranking.weighted(*self._by_structure)
+        scores = ranking.weighted(*self._by_structure)
+        return scores if self.criterion == MARGINAL_LIKELIHOOD else HeldOutEstimates(*scores)
 
     @cached_property
     def structure(self) -> str | None:

@@ -74,6 +74,11 @@ def coal() -> pd.Series:
     return read_table(_FOLDER / "coal.csv").set_index("year")["disasters"]
 
 
+def nile() -> pd.Series:
+    """The Nile's flow at Aswan in each year from 1871 to 1970, in 10⁸ m³ (Cobb 1978)."""
+    return read_table(_FOLDER / "nile.csv").set_index("year")["flow"]
+
+
 def phage_lambda() -> Throws:
     """The 48,502 bases of phage lambda (NCBI RefSeq NC_001416)."""
     return read_sequence(_FOLDER / "lambda.fa.gz")

@@ -1,7 +1,5 @@
 """The observed entries of a matrix, with labels on both sides."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from functools import cached_property

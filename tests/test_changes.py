@@ -224,6 +224,13 @@ def test_coal():
     assert counted.to_frame().loc[1, ["position", "probability"]].tolist() == pytest.approx([1892, 0.2450], abs=1e-4)
 
 
+@pytest.mark.parametrize("model", [None, "normal"])
+def test_the_nile_changes_in_1899(model):
+    result = dice.change_points(dice.datasets.nile(), 5, model=model)
+    assert result.to_frame()["position"].tolist() == [1899]
+    assert result.probabilities[0] < 1e-6
+
+
 def test_phage_lambda():
     result = dice.change_points(dice.datasets.phage_lambda(), 30)
     expected = [-67205.7929, -66788.3649, -66694.8143, -66586.3631, -66585.3270, -66587.8189, -66602.2138]

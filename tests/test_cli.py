@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -114,6 +115,10 @@ def test_the_lectures_commands(capsys):
     text, record = both("factorize", "dice.tsv", "--matrix", "--method", "variational", "--predict", "pairs.csv")
     assert [line["known"] for line in record["predictions"]] == [True, False]
     assert "[red]" in text
+    assert main(["factorize", "dice.tsv", "--matrix", "--method", "variational", "-o", "factors.nc"]) == 0
+    Path("new.csv").write_text("user,item,rating\n[red],v,3\n")
+    _, record = both("factorize", "new.csv", "--fold-into", "factors.nc", "--predict", "pairs.csv")
+    assert [line["known"] for line in record["predictions"]] == [True, True]
 
 
 def test_progress_shows_on_a_terminal():

@@ -123,7 +123,7 @@ def _rates(own: ArgumentParser) -> None:
 
 def _changes(own: ArgumentParser) -> None:
     add = own.add_argument
-    add("table", metavar="SEQUENCE", nargs=1, help="text, FASTA, a table over time, example:coal or example:lambda")
+    add("table", metavar="SEQUENCE", nargs=1, help="text, FASTA, a table over time, or example:coal, nile or lambda")
     add("--max-changes", type=int, default=1, metavar="K", help="default: 1")
     add("--method", choices=["exact", "gibbs", "variational", "nuts"], default="exact")
     add("--model", choices=["die", "poisson", "negative-binomial", "normal"], help="default: the values decide")
@@ -147,6 +147,7 @@ def _factorize(own: ArgumentParser) -> None:
     add("--method", choices=["gibbs", "variational"], default="gibbs")
     add("--source-df", type=float, metavar="NU", help="unmix sources in the rows, under this Student prior, such as 3")
     add("--draws", type=int, help="for each chain (default: until they converge)")
+    add("--fold-into", metavar="FIT", help="add the ratings to this saved result, which keeps its own settings")
     add("--predict", metavar="PAIRS", help="predict the (row, column) pairs in this table")
     add("--top", metavar="ROW", help="list this row's ten best unseen columns")
     _flat_file(own)

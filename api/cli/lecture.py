@@ -14,6 +14,8 @@ from ..inference.text import table_text
 from ..report import export
 from .tables import Outcome
 
+_SERIES = {"coal": datasets.coal, "nile": datasets.nile, "lambda": datasets.phage_lambda}
+
 
 def _write(arguments: Namespace, result: Any, frame: pd.DataFrame) -> None:
     if arguments.output and arguments.output.lower().endswith(".csv"):
@@ -50,10 +52,10 @@ def _read_throws(arguments: Namespace) -> Throws:
     faces = arguments.faces
     faces = list(map(int, faces)) if faces and all(map(str.isdecimal, faces)) else faces
     if (path := arguments.table[0]).startswith("example:"):
-        require_choice("The example", path.removeprefix("example:"), ["coal", "lambda"])
+        require_choice("The example", name := path.removeprefix("example:"), _SERIES)
         if arguments.exposure:
             raise InputError("The examples have no column of exposures.")
-        return as_throws(datasets.coal() if path.endswith("coal") else datasets.phage_lambda(), faces)
+        return as_throws(_SERIES[name](), faces)
     if arguments.exposure and (not arguments.column or path == "-"):
         raise InputError("--exposure needs a file, and --column to name its column of counts.")
     throws = read_sequence(path, faces=faces, column=arguments.column, **_reading(arguments))
@@ -95,14 +97,25 @@ def _read_ratings(arguments: Namespace) -> Ratings:
     return matrix_ratings(read_matrix(arguments.table[0], **_reading(arguments)))
 
 
-def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
+def _factors(arguments: Namespace, ratings: Ratings) -> Any:
     from ..inference.factors.factorize import factorize
+    from ..inference.factors.result import Factorization
 
+    if not arguments.fold_into:
+        options = {name: getattr(arguments, name) for name in ("source_df", "draws", "seed")}
+        return factorize(ratings, arguments.rank, arguments.method, **options)
+    from ..inference.saving.load import load
+
+    if not isinstance(fitted := load(arguments.fold_into), Factorization):
+        raise InputError(f"--fold-into needs a saved factorization, and {arguments.fold_into} is not one.")
+    return fitted.fold_in(ratings)
+
+
+def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
     if arguments.predict and arguments.top:
         raise InputError("Give --predict or --top, not both.")
     pairs = read_pairs(arguments.predict) if arguments.predict else None
-    options = {name: getattr(arguments, name) for name in ("source_df", "draws", "seed")}
-    result, frame = factorize(ratings, arguments.rank, arguments.method, **options), None
+    result, frame = _factors(arguments, ratings), None
     if pairs is not None or arguments.top:
         frame = result.top(arguments.top) if pairs is None else result.predict(*pairs)
     _write(arguments, result, result.row_factors if frame is None else frame)

@@ -15,7 +15,7 @@ class Partners(NamedTuple):
     second: np.ndarray
 
     @classmethod
-    def of(cls, means: np.ndarray, covariances: np.ndarray | None, offsets: tuple[bool, bool]) -> "Partners":
+    def of(cls, means: np.ndarray, covariances: np.ndarray | None, offsets: tuple[bool, bool]) -> Partners:
         """`offsets` says whether the side being solved and this one have any."""
         size = means.shape[1]
         lift = np.zeros((size, size + 1))

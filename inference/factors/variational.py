@@ -56,7 +56,7 @@ class Factor(NamedTuple):
             value += np.sum(constant + (half + 0.5) * np.log(self.weights) - half * self.weights)
         return float(value)
 
-    def mapped(self, matrix: np.ndarray) -> "Factor":
+    def mapped(self, matrix: np.ndarray) -> Factor:
         """With the factors multiplied by a square `matrix`, which must be diagonal if there are weights."""
         full = np.eye(len(matrix) + 1)
         full[:-1, :-1] = matrix

@@ -1,7 +1,5 @@
 """Shrunken rates, with their intervals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,10 +11,10 @@ from scipy import special
 from ...data import Counts, InputError
 from ...data.files import PathLike
 from ...models import BetaBinomial
-from .. import betas
 from ..labels import versions
 from ..runtime import in_parallel
 from ..text import Printable, table_text
+from . import betas
 from .quadrature import Nodes, posterior_nodes
 
 if TYPE_CHECKING:

@@ -1,7 +1,5 @@
 """Rates, as the groups of a netCDF file."""
 
-from __future__ import annotations
-
 import json
 from typing import TYPE_CHECKING
 

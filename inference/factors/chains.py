@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +17,9 @@ from .gibbs import Sampler, State
 #: The draws that are kept for prediction, in all the chains: at most this many, and at most a gigabyte of numbers.
 _KEPT_DRAWS, _KEPT_NUMBERS = 1000, 2**28
 _N_PROBES = 8
-#: A default run's first round has this many draws a chain, and no round has more than the second.
-_FIRST_DRAWS, _MAX_DRAWS = 400, 12_800
-#: No round is started that would take the run past about five minutes of one core's work, in nanoseconds.
-_MAX_WORK = 3e11
+#: A default run is checked after the first number of draws a chain, and whenever it has grown by a quarter. It gives up
+#: at the second, or past about five minutes of one core's work, in nanoseconds.
+_FIRST_DRAWS, _MAX_DRAWS, _MAX_WORK = 300, 20_000, 3e11
 
 
 class Run(NamedTuple):
@@ -30,15 +28,22 @@ class Run(NamedTuple):
     rank: int
 
 
-class _Round:
-    """What is kept of some draws: the vectors at evenly spaced sweeps, and a few numbers at every sweep."""
+class _Draw(NamedTuple):
+    n_factors: int
+    noise: float
+    entries: np.ndarray
+    variances: np.ndarray  # of the priors: (side, factors and offset)
 
-    def __init__(self, sampler: Sampler, data: Ratings, n_chains: int, n_draws: int, probes: np.ndarray) -> None:
-        self.designs, self.data, size = sampler.designs, data, sampler.rank + 1
-        room = min(_KEPT_DRAWS, _KEPT_NUMBERS // (size * (sum(data.matrix.shape) + 2))) // n_chains
-        self.stride = -(-n_draws // max(room, 2))
-        self.kept = [np.empty((n_chains, n_draws // self.stride, n + 1, size), np.float32) for n in data.matrix.shape]
-        self.variances, self.lines = np.zeros((n_chains, 2, size)), np.empty((n_chains, n_draws, 2 + len(probes)))
+
+class _Record:
+    """What is kept of some chains: a few numbers at every sweep, and the vectors at evenly spaced ones."""
+
+    def __init__(self, sampler: Sampler, data: Ratings, chains: list[Iterator[State]], probes: np.ndarray) -> None:
+        self.designs, self.data, self.chains, size = sampler.designs, data, chains, sampler.rank + 1
+        room = min(_KEPT_DRAWS, _KEPT_NUMBERS // (size * (sum(data.matrix.shape) + 2))) // len(chains)
+        self.kept = [np.empty((max(room, 4), len(chains), n + 1, size), np.float32) for n in data.matrix.shape]
+        self.kept_sweeps, self.n_sweeps, self.warmup = range(0), 0, 0
+        self.history: list[list[_Draw]] = [[] for _ in chains]
         self.used = [design.used(size) for design in self.designs]
         self.pairs = np.searchsorted(data.matrix.indptr, probes, "right") - 1, data.matrix.indices[probes]
         # Noise hides a factor whose variance, over its own, is below 1 / √(the product of the sides' typical numbers of
@@ -46,56 +51,76 @@ class _Round:
         sizes = (np.diff(matrix.indptr).astype(float) for matrix in (data.matrix, data.transposed))
         self.threshold = np.prod([own @ own / len(data) for own in sizes]) ** -0.5
 
-    def run(self, chains: list[Iterator[State]], warmup: int) -> list[State]:
-        """It returns each chain's last state."""
+    def extend(self, warmup: int, n_sweeps: int) -> list[State]:
+        """Run on to `n_sweeps` in all, of which the first are now `warmup`. It returns each chain's last state."""
+        self._thin(warmup, n_sweeps)
 
         def advance(chain: int) -> State:
-            for sweep, state in enumerate(islice(chains[chain], total := warmup + self.lines.shape[1])):
+            for sweep, state in zip(range(self.n_sweeps, n_sweeps), self.chains[chain], strict=False):
                 if chain == 0:
-                    report("Sampling", sweep, total)
-                if sweep >= warmup:
-                    self._add(chain, sweep - warmup, state)
+                    report("Sampling", sweep, n_sweeps)
+                self.history[chain].append(self._summarised(state))
+                if sweep in self.kept_sweeps:
+                    self._keep(self.kept_sweeps.index(sweep), chain, state)
             return state
 
-        return in_parallel(advance, range(len(chains)))
+        states = in_parallel(advance, range(len(self.chains)))
+        self.warmup, self.n_sweeps = warmup, n_sweeps
+        return states
 
-    def _add(self, chain: int, draw: int, state: State) -> None:
+    def _thin(self, warmup: int, n_sweeps: int) -> None:
+        """Keep the multiples of a stride that only ever doubles, so that the past ones are among those kept already."""
+        before, stride = self.kept_sweeps, self.kept_sweeps.step
+        while len(after := range(-(-warmup // stride) * stride, n_sweeps, stride)) > len(self.kept[0]):
+            stride *= 2
+        for slot, sweep in enumerate(range(after.start, self.n_sweeps, stride)):
+            for kept in self.kept:
+                kept[slot] = kept[before.index(sweep)]
+        self.kept_sweeps = after
+
+    def _keep(self, slot: int, chain: int, state: State) -> None:
+        for kept, design, vectors, trend in zip(self.kept, self.designs, state.vectors, state.trends, strict=True):
+            own = kept[slot, chain]
+            own[:-1], own[-1] = vectors, design.unseen @ trend
+            own[:, -1] *= design.has_offset
+
+    def _summarised(self, state: State) -> _Draw:
         centre, scale = self.data.moments
         left, right = (own[lines] * mask for own, lines, mask in zip(state.vectors, self.pairs, self.used, strict=True))
-        line = self.lines[chain, draw]
-        line[:2] = (
+        return _Draw(
             np.sum(state.strengths**2 * state.noise_precision > self.threshold),
             scale / state.noise_precision**0.5,
+            centre + scale * (np.sum((left * right)[:, :-1], 1) + left[:, -1] + right[:, -1]),
+            (np.array(state.scales) * self.used) ** 2,
         )
-        line[2:] = centre + scale * (np.sum((left * right)[:, :-1], 1) + left[:, -1] + right[:, -1])
-        self.variances[chain] += (np.array(state.scales) * self.used) ** 2 / self.lines.shape[1]
-        if (draw + 1) % self.stride == 0:
-            for kept, design, vectors, trend in zip(self.kept, self.designs, state.vectors, state.trends, strict=True):
-                slot = kept[chain, draw // self.stride]
-                slot[:-1], slot[-1] = vectors, design.unseen @ trend
-                slot[:, -1] *= design.has_offset
+
+    def _draws(self, name: str) -> np.ndarray:
+        """(chain, draw, …), after the warm-up."""
+        return np.array([[getattr(draw, name) for draw in own[self.warmup :]] for own in self.history])
 
     @property
     def n_factors(self) -> int:
         """How many stand out from the noise. The first draws are passed over, since a surplus factor fades slowly."""
-        return int(np.ceil(np.median(self.lines[:, self.lines.shape[1] // 2 :, 0])))
+        return int(np.ceil(np.median(np.array_split(self._draws("n_factors"), 2, axis=1)[1])))
 
     def beliefs(self) -> tuple[SideBelief, SideBelief]:
         rows, columns = (
-            SideBelief(kept.reshape(-1, *kept.shape[2:]), np.stack([0 * np.diag(variance), np.diag(variance)]))
-            for kept, variance in zip(self.kept, self.variances.mean(0), strict=True)
+            SideBelief(
+                kept[: len(self.kept_sweeps)].reshape(-1, *kept.shape[2:]), np.multiply.outer([0, 1], np.diag(own))
+            )
+            for kept, own in zip(self.kept, self._draws("variances").mean((0, 1)), strict=True)
         )
         return rows, columns
 
     def tree(self) -> xr.DataTree:
-        lines, axes, data = self.lines, ("chain", "draw"), self.data
+        axes, data = ("chain", "draw"), self.data
         names = [f"{data.rows[m]}, {data.columns[n]} ({k})" for k, (m, n) in enumerate(zip(*self.pairs, strict=True))]
-        coordinates = {"chain": np.arange(lines.shape[0]), "draw": np.arange(lines.shape[1])}
-        posterior = {"noise": (axes, lines[..., 1]), "entry": ((*axes, "pair"), lines[..., 2:])}
+        coordinates = {"chain": np.arange(len(self.chains)), "draw": np.arange(self.n_sweeps - self.warmup)}
+        posterior = {"noise": (axes, self._draws("noise")), "entry": ((*axes, "pair"), self._draws("entries"))}
         return xr.DataTree.from_dict(
             {
                 "posterior": xr.Dataset(posterior, coordinates | {"pair": names}),
-                "sample_stats": xr.Dataset({"n_factors": (axes, lines[..., 0].astype(int))}, coordinates),
+                "sample_stats": xr.Dataset({"n_factors": (axes, self._draws("n_factors"))}, coordinates),
             }
         )
 
@@ -110,25 +135,25 @@ def run_chains(
     seed: int,
     rng: np.random.Generator,
 ) -> Run:
-    """With no number of `draws`, a round that has not converged becomes warm-up for another.
+    """With no number of `draws`, the chains run on until they converge, and their warm-up grows to a fifth of the run.
 
-    A factor that the noise hides trades its variance with the noise's very slowly, so the next round goes without those.
-    If there are none, it is twice as long.
+    A factor that the noise hides trades its variance with the noise's very slowly. So chains that have some, and have not
+    converged, start again from where they are without them.
     """
-    sampler, n_draws, burn, work = Sampler(model, data), draws or _FIRST_DRAWS, warmup, 0.0
+    sampler, n_sweeps, work = Sampler(model, data), warmup + (draws or _FIRST_DRAWS), 0
     probes = np.sort(rng.choice(len(data), min(_N_PROBES, len(data)), replace=False))
-    chains = [sampler.chain(*start, own) for own in rng.spawn(n_chains)]
+    record = _Record(sampler, data, [sampler.chain(*start, own) for own in rng.spawn(n_chains)], probes)
     while True:
-        states = (current := _Round(sampler, data, n_chains, n_draws, probes)).run(chains, burn)
-        checks, problems = check_convergence(tree := current.tree())
-        each = 10 * n_chains * (len(data) + sum(data.matrix.shape)) * (sampler.rank + 1)
-        work, smaller = work + each * (burn + n_draws), current.n_factors < sampler.rank
-        burn, n_draws = (warmup, n_draws) if smaller else (0, 2 * n_draws)
-        if not problems or draws or n_draws > _MAX_DRAWS or work + each * n_draws > _MAX_WORK:
+        work += 15 * n_chains * (len(data) + sum(data.matrix.shape)) * (sampler.rank + 1) * (n_sweeps - record.n_sweeps)
+        states = record.extend(warmup if draws else max(warmup, n_sweeps // 5), n_sweeps)
+        checks, problems = check_convergence(tree := record.tree())
+        if not problems or draws or n_sweeps > warmup + _MAX_DRAWS or work > _MAX_WORK:
             break
-        if smaller:
-            sampler = Sampler(replace(model, rank=current.n_factors), data)
-            chains = [sampler.chain(*state.strongest(sampler.rank), rng.spawn(1)[0]) for state in states]
-        del current
+        if (rank := record.n_factors) < sampler.rank:
+            sampler = Sampler(replace(model, rank=rank), data)
+            chains = [sampler.chain(*state.strongest(rank), rng.spawn(1)[0]) for state in states]
+            record, n_sweeps = _Record(sampler, data, chains, probes), warmup + _FIRST_DRAWS
+        else:
+            n_sweeps += n_sweeps // 4
     stamped(tree, f"FactorModel({model.rank})", model.describe_priors(), "gibbs", seed, checks, problems)
-    return Run(current.beliefs(), tree, current.n_factors)
+    return Run(record.beliefs(), tree, record.n_factors)

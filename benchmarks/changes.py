@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 
@@ -23,19 +24,26 @@ def zero_inflated(rng, mean, spread):
     return negative_binomial(rng, mean, spread) * (rng.random(len(mean)) > 0.15)
 
 
+def student(rng, mean, spread):
+    return mean * (1 + spread * rng.standard_t(5, len(mean)))
+
+
+def skewed(rng, mean, spread):
+    return mean * rng.lognormal(0, spread, len(mean))
+
+
 def alarms():
-    """200 series from each family, of 30 to 300 steps, with means from 20 to 10,000. Only the first family is ours."""
-    for family in (negative_binomial, log_normal, zero_inflated):
-        rng, claims = np.random.default_rng(0), []
+    """200 series from each family, of 30 to 300 steps, with means from 3 to 10,000. Only the first family is ours."""
+    for family in (negative_binomial, log_normal, zero_inflated, student, skewed):
+        rng, claims = np.random.default_rng(0), Counter()
+        calls = {"default": {}} | ({} if family in (student, skewed) else {"Poisson": {"model": "poisson"}})
+        calls |= {"up to 5 changes": {"max_changes": 5}} if family is log_normal else {}
         for _ in range(200):
-            mean = np.full(rng.integers(30, 300), np.exp(rng.uniform(np.log(20), np.log(10_000))))
+            mean = np.full(rng.integers(30, 300), np.exp(rng.uniform(np.log(3), np.log(10_000))))
             series = family(rng, mean, rng.uniform(0.1, 1))
-            options = {}, {"max_changes": 5}, {"model": "poisson"}
-            claims.append([dice.change_points(series, **own).probabilities[0] < 0.05 for own in options])
-        default, several, poisson = np.sum(claims, 0)
-        print(
-            f"{family.__name__}: {default} claims; {several} with up to 5 changes; {poisson} by the Poisson", flush=True
-        )
+            for name, options in calls.items():
+                claims[name] += int(dice.change_points(series, **options).probabilities[0] < 0.05)
+        print(f"{family.__name__}: claims in 200: {dict(claims)}", flush=True)
 
 
 #: Each maps levels, in units of the noise, to a series.

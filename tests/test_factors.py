@@ -1,3 +1,5 @@
+import re
+
 import arviz as az
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
 from dicefactory.data import as_ratings
-from dicefactory.inference.factors import gibbs, variational
+from dicefactory.inference.factors import chains, gibbs, variational
 from dicefactory.inference.factors.layout import lay_out
 from dicefactory.inference.factors.starts import starting_vectors
 
@@ -26,7 +28,12 @@ def simulated(shape, rank, noise, seen, seed=0):
 @pytest.mark.usefixtures("float64")
 def test_gibbs_agrees_with_nuts_on_the_program():
     matrix = simulated((12, 8), 1, 0.5, 0.75)[1]
-    mcmc = MCMC(NUTS(dice.FactorModel(1), target_accept_prob=0.9), num_warmup=400, num_samples=2000, progress_bar=False)
+    mcmc = MCMC(
+        NUTS(dice.FactorModel(1), target_accept_prob=0.9, max_tree_depth=7),
+        num_warmup=400,
+        num_samples=2000,
+        progress_bar=False,
+    )
     mcmc.run(jax.random.key(0), matrix)
     sites, (rows, columns) = jax.device_get(mcmc.get_samples()), np.indices(matrix.shape).reshape(2, -1)
     left, right = sites["row_vectors"][:, rows], sites["column_vectors"][:, columns]
@@ -90,7 +97,7 @@ def log_scale_prior(log_scale):
 @pytest.mark.parametrize("freedom", [None, 4.0])
 def test_the_bound_has_every_constant(freedom):
     """It must equal the average of log P − log Q over draws from Q, with each density taken from SciPy."""
-    matrix, rng, n = simulated((6, 5), 1, 0.4, 0.8)[1], np.random.default_rng(0), 40_000
+    matrix, rng, n = simulated((9, 7), 1, 0.1, 0.8)[1], np.random.default_rng(0), 40_000
     model, ratings = dice.FactorModel(1, freedom), as_ratings(matrix)
     solution, total, draws = variational.solve(model, ratings, *starting_vectors(model, ratings, rng)), 0, []
 
@@ -197,6 +204,24 @@ def test_predictions_and_canonical_factors(fitted):
     assert not unknown["known"].any()
     assert np.std(unknown["mean"] - whole.mean(0)) < 0.4
     assert unknown["sd"].mean() == pytest.approx(whole.std(0).mean(), rel=0.15)
+
+
+def test_a_growing_run_keeps_evenly_spaced_draws_after_its_warmup(monkeypatch):
+    """The noise and the entries are recorded at every sweep, so the kept vectors must give some of those entries."""
+    monkeypatch.setattr(chains, "_KEPT_DRAWS", 40)
+    monkeypatch.setattr(chains, "_FIRST_DRAWS", 30)
+    monkeypatch.setattr(chains, "_MAX_DRAWS", 100)
+    result = dice.factorize(simulated((12, 8), 1, 0.5, 0.75)[1], 1, warmup=10)
+    assert "NOT CONVERGED" in repr(result)
+    entries = result.tree.posterior["entry"][..., 0]
+    row, column = map(int, re.findall(r"\d+", entries["pair"].item())[:2])
+    left, right = result._sides[0].vectors[:, row], result._sides[1].vectors[:, column]
+    centre, scale = result.ratings.moments
+    kept = centre + scale * (left[:, 0] * right[:, 0] + left[:, 1] + right[:, 1])
+    sweeps = np.abs(kept.reshape(-1, 2, 1) - entries.values).argmin(-1)
+    assert_allclose(np.take_along_axis(entries.values, sweeps.T, 1).T.ravel(), kept, atol=1e-5)
+    assert 10 <= len(sweeps) <= 20
+    assert np.ptp(np.diff(sweeps, axis=0)) == 0
 
 
 def test_ratings_on_a_scale():

@@ -31,6 +31,8 @@ class RatioTest(Printable):
         The share of those, and the observed one, that are at least as large; and its Monte Carlo error.
     chi_squared_p_value : float
         What counting parameters would give. It is wrong, since without a change its position does not exist.
+    model : str
+        As in `change_points`.
     """
 
     statistic: float
@@ -40,10 +42,12 @@ class RatioTest(Printable):
     error: float
     chi_squared_p_value: float
     seed: int
+    model: str
 
     def __repr__(self) -> str:
         return (
-            f"Twice the log likelihood ratio is {self.statistic:,.2f}, for a change at {plain(self.position)}.\n"
+            f"Twice the log likelihood ratio is {self.statistic:,.2f}, for a change at {plain(self.position)} "
+            f"under the {self.model} model.\n"
             f"p = {self.p_value:.3g} ± {self.error:.1g} from {len(self.null):,} simulations of no change "
             f"(χ² would claim {self.chi_squared_p_value:.2g})."
         )
@@ -133,4 +137,4 @@ def likelihood_ratio_test(
     top = float((observed := statistics(null.steps)).max())
     p_value = float(1 + np.sum(simulated >= top - 1e-9 * max(top, 1))) / (1 + simulations)
     error, position = float(np.sqrt(p_value * (1 - p_value) / simulations)), throws.steps[observed.argmax() + 1]
-    return RatioTest(top, position, simulated, p_value, error, float(chdtrc(null.freedom, max(top, 0))), seed)
+    return RatioTest(top, position, simulated, p_value, error, float(chdtrc(null.freedom, max(top, 0))), seed, model)

@@ -42,14 +42,18 @@ def alarms():
             mean = np.full(rng.integers(30, 300), np.exp(rng.uniform(np.log(3), np.log(10_000))))
             series = family(rng, mean, rng.uniform(0.1, 1))
             for name, options in calls.items():
-                claims[name] += int(dice.change_points(series, **options).probabilities[0] < 0.05)
+                result = dice.change_points(series, **options)
+                claims[name] += (claimed := bool(result.probabilities[0] < 0.05))
+                claims["with a caution"] += claimed and result.model == "normal" and "Caution" in repr(result)
         print(f"{family.__name__}: claims in 200: {dict(claims)}", flush=True)
 
 
 #: Each maps levels, in units of the noise, to a series.
-FAMILIES = {
+MEASUREMENTS = {
     "normal": lambda rng, level: 50 + 3 * rng.normal(level),
     "Student, 5 df": lambda rng, level: level + rng.standard_t(5, len(level)) * 0.6**0.5,
+}
+FAMILIES = MEASUREMENTS | {
     "Poisson": lambda rng, level: rng.poisson((10 + level / 2) ** 2),
     "negative binomial": lambda rng, level: negative_binomial(rng, 200 * np.exp(0.3 * level), 0.3),
     "Poisson log-normal": lambda rng, level: log_normal(rng, 200 * np.exp(0.5 * level), 0.5),
@@ -70,11 +74,14 @@ def ours(series):
 
 
 def pelt(series):
-    """Squared error, with BIC's log N for each change's position and level. The noise comes from neighbours' gaps."""
+    """Squared error, with BIC's log N for each change's position and level. The noise comes from neighbours' gaps.
+
+    With a penalty, `KernelCPD` is ruptures' PELT in C.
+    """
     import ruptures
 
     noise = np.median(np.abs(np.diff(series))) / 0.9539
-    return ruptures.Pelt("l2", jump=1).fit(series / noise).predict(2 * np.log(len(series)))[:-1]
+    return ruptures.KernelCPD().fit(series / noise).predict(pen=2 * np.log(len(series)))[:-1]
 
 
 def tally(truth, found):
@@ -82,11 +89,11 @@ def tally(truth, found):
     return 2 * sum(np.any(np.abs(np.subtract(found, change)) <= MARGIN) for change in truth), len(truth) + len(found)
 
 
-def planted(n_series=100, seed=0):
+def planted(seed=0):
     """PELT also gets counts on the scale that makes their noise constant, which we are not told."""
     for name, family in FAMILIES.items():
-        methods = {"ours": ours, "PELT": pelt}
-        if "Poisson" in name or "binomial" in name:
+        methods, n_series = {"ours": ours, "PELT": pelt}, 100 if (counts := name not in MEASUREMENTS) else 1000
+        if counts:
             methods["PELT, transformed"] = lambda series, name=name: pelt(
                 np.sqrt(series) if name == "Poisson" else np.log1p(series)
             )

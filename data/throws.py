@@ -118,10 +118,9 @@ class Throws:
 
     def __repr__(self) -> str:
         if self.numbers:
-            low, high = (self.values.min(), self.values.max())
-            return f"{len(self):,} numbers from {low:,.7g} to {high:,.7g}" + ", with exposures" * (
-                self.exposure is not None
-            )
+            spec = ",.7g" if self.faces.dtype.kind == "f" else ",.0f"
+            text = f"{len(self):,} numbers from {self.values.min():{spec}} to {self.values.max():{spec}}"
+            return text if self.exposure is None else f"{text}, with exposures"
         kind = "throws" if self.table is None else f"steps with {self.totals.sum():,.10g} counts"
         return f"{len(self):,} {kind} of {len(self.faces):,} faces: {first_names(self.faces, 8)}"
 

@@ -154,6 +154,16 @@ def test_weekly_cases():
     assert_allclose(result.segments()["rate"], result.throws.values.reshape(2, 30).mean(1), rtol=1e-3)
 
 
+@pytest.mark.parametrize("level", [1e2, 1e4, 1e6, 1e8, 1e10])
+def test_counts_of_any_size(level):
+    """On Poisson counts the negative binomial agrees with the Poisson, less a few nats for its dispersion."""
+    series = np.random.default_rng(0).poisson(level + 10 * np.sqrt(level) * np.repeat([0, 1], 30))
+    default, poisson = dice.change_points(series), dice.change_points(series, model="poisson")
+    assert default.positions()[31] == pytest.approx(1)
+    occam = poisson.log_marginal_likelihood[1] - default.log_marginal_likelihood[1]
+    assert occam == pytest.approx(np.log(level) / 2, abs=2)  # √φ must be below about 1 / √level
+
+
 def test_the_answer_does_not_depend_on_units():
     rng = np.random.default_rng(0)
     values, exposure = rng.normal(np.repeat([0, 1], 20)), rng.uniform(1, 3, 40)
@@ -185,6 +195,12 @@ def test_a_change_of_variance_alone():
     result = dice.change_points(values, 5)
     assert result.to_frame()["position"].tolist() == [pytest.approx(61, abs=3)]
     assert_allclose(result.segments()["sd"], values.reshape(2, 60).std(1), rtol=0.15)
+
+
+def test_skewed_measurements_are_pointed_out():
+    logs = np.random.default_rng(0).normal(np.repeat([0, 2], 60))
+    assert "heavier tails" in repr(dice.change_points(np.exp(logs)))
+    assert "heavier tails" not in repr(dice.change_points(logs))
 
 
 def test_no_position_is_listed_twice():

@@ -272,7 +272,19 @@ class ChangePoints(Printable):
             lines.append(
                 f"Dispersion {self.dispersion:.2g}: a count of mean m has the variance m + {self.dispersion:.2g} m²."
             )
+        if self.model == "normal" and self.n_changes and self._has_heavy_tails():
+            lines.append(
+                "Caution: the values have heavier tails than this model allows, and a wild one can pass for a change. "
+                "Try their logarithms or ranks."
+            )
         return lines
+
+    def _has_heavy_tails(self) -> bool:
+        """Whether the residuals' excess kurtosis is above one, and more than three standard errors above zero."""
+        segments = self.segments()
+        mean, sd = (np.repeat(segments[name].to_numpy(), segments["length"]) for name in ("mean", "sd"))
+        squares = ((self.throws.values - mean) / sd) ** 2
+        return np.mean(squares**2) > (3 + max(1, 3 * np.sqrt(24 / len(squares)))) * np.mean(squares) ** 2
 
     def __repr__(self) -> str:
         lines, number = [repr(self.throws), f"Model: {self.model}; {self._exact.segment}"], max(self.n_changes, 1)

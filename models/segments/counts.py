@@ -21,6 +21,12 @@ from .base import PRIOR_WIDTH, Marginal, Segment
 MAX_TOTAL = 1e12
 
 
+def _log_beta(a: Array, b: Array) -> Array:
+    """Either may be vast, as the dispersion goes to zero or to infinity. No term here grows with the larger but its log."""
+    low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    return log_rising(1.0, low) - jnp.log(low) - log_rising(high, low)
+
+
 @dataclass(frozen=True, eq=False)
 class _Counts(Segment):
     mean: Any
@@ -150,9 +156,7 @@ class NegativeBinomial(_Counts):
         return log_rising(jnp.where(count > 0, self._size * exposure, 1), count) - gammaln(count + 1)
 
     def log_marginal(self, statistics: Array) -> Array:
-        # The ratio of two beta functions, arranged so that nothing large cancels as the size grows.
-        (a, b), (a_after, b_after) = self._posterior((0, 0)), self._posterior(statistics)
-        return log_rising(a, statistics[0]) + log_rising(b, a) - log_rising(b_after, a_after)
+        return _log_beta(*self._posterior(statistics)) - _log_beta(*self._posterior((0, 0)))
 
     def natural(self, params: Params) -> Any:
         xp = (rate := params["rate"]).__array_namespace__()
@@ -161,7 +165,7 @@ class NegativeBinomial(_Counts):
     def log_prior(self, params: Params) -> Array:
         a, b = self._posterior((0, 0))
         kernel = self.natural(params) @ jnp.array([a, b / self._size]) - jnp.log(params["rate"])
-        return kernel + log_rising(b, a) - gammaln(a)
+        return kernel - _log_beta(a, b)
 
     def draw(self, statistics: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         above, below = (rng.gamma(own) + 1e-100 for own in self._posterior(statistics))

@@ -1,4 +1,4 @@
-"""Change points: false alarms, and planted changes beside ruptures. Usage: python benchmarks/changes.py alarms | planted"""
+"""False alarms, and planted changes beside ruptures. Usage: python benchmarks/changes.py alarms | planted"""
 
 import sys
 import time

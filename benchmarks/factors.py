@@ -45,25 +45,26 @@ def rmse(result, test):
     return np.sqrt(np.mean((result.predict(test.userId, test.movieId)["mean"] - test.rating.to_numpy()) ** 2))
 
 
-def accuracy():
+def accuracy(methods=("gibbs", "variational")):
     """Then every fifth user, or every fifth film, is left out of a fit and folded in."""
     train, test = movielens()
-    for method in ("variational", "gibbs"):
+    for method in methods:
         start = time.process_time()
         result = dice.factorize(train, method=method)
         seconds, predicted = time.process_time() - start, result.predict(test.userId, test.movieId)
         covered = np.mean(
             (predicted["lower"] <= test.rating.to_numpy()) & (test.rating.to_numpy() <= predicted["upper"])
         )
-        print(f"{result!r}\nRMSE {rmse(result, test):.4f}; 90% intervals cover {covered:.1%}; {seconds:.1f} CPU s")
+        print(f"{result!r}\nRMSE {rmse(result, test):.5f}; 90% intervals cover {covered:.1%}; {seconds:.1f} CPU s")
         for side in ("userId", "movieId"):
             late, theirs = train[side] % 5 == 0, test[test[side] % 5 == 0]
             without = dice.factorize(train[~late], method=method, draws=300)
             start = time.process_time()
             folded = without.fold_in(train[late])
             print(
-                f"A fifth of {side} folded in, in {time.process_time() - start:.1f} CPU s: RMSE {rmse(folded, theirs):.4f}; "
-                f"refitted {rmse(result, theirs):.4f}; from the prior {rmse(without, theirs):.4f}",
+                f"A fifth of {side} folded in, in {time.process_time() - start:.1f} CPU s: "
+                f"RMSE {rmse(folded, theirs):.4f}; refitted {rmse(result, theirs):.4f}; "
+                f"from the prior {rmse(without, theirs):.4f}",
                 flush=True,
             )
 

@@ -60,8 +60,8 @@ class FactorModel:
     Most of λ's prior lies near zero, which switches off a factor that the values do not need. The offsets have
     s ~ HalfNormal(1), and the noise's precision is Gamma(1, 0.001).
 
-    Call it on anything that `factorize` takes. Sites: ``weight_scale`` (τ), ``weight_decay`` (δ), ``factor_variance`` (λ²)
-    and ``noise_precision``; ``row_offset_scale``; ``row_trend`` and ``row_vectors``, with the factors and then the
+    Call it on anything that `factorize` takes. Sites: ``weight_scale`` (τ), ``weight_decay`` (δ), ``factor_variance``
+    (λ²) and ``noise_precision``; ``row_offset_scale``; ``row_trend`` and ``row_vectors``, with the factors and then the
     offset on their last axis; the same three for ``column``; ``values``. Deterministic: ``noise``, in the values' own
     units, and ``row_precision`` and ``column_precision``, which are 1 / s².
 

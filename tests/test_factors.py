@@ -206,12 +206,12 @@ def test_predictions_and_canonical_factors(fitted):
     assert unknown["sd"].mean() == pytest.approx(whole.std(0).mean(), rel=0.15)
 
 
-def test_a_growing_run_keeps_evenly_spaced_draws_after_its_warmup(monkeypatch):
+def test_a_growing_run_keeps_evenly_spaced_pairs_after_its_warmup(monkeypatch):
     """The noise and the entries are recorded at every sweep, so the kept vectors must give some of those entries."""
     monkeypatch.setattr(chains, "_KEPT_DRAWS", 40)
     monkeypatch.setattr(chains, "_FIRST_DRAWS", 30)
     monkeypatch.setattr(chains, "_MAX_DRAWS", 100)
-    result = dice.factorize(simulated((12, 8), 1, 0.5, 0.75)[1], 1, warmup=10)
+    result = dice.factorize(simulated((12, 8), 1, 0.5, 0.75)[1], 1, warmup=11)
     assert "NOT CONVERGED" in repr(result)
     entries = result.tree.posterior["entry"][..., 0]
     row, column = map(int, re.findall(r"\d+", entries["pair"].item())[:2])
@@ -221,7 +221,8 @@ def test_a_growing_run_keeps_evenly_spaced_draws_after_its_warmup(monkeypatch):
     sweeps = np.abs(kept.reshape(-1, 2, 1) - entries.values).argmin(-1)
     assert_allclose(np.take_along_axis(entries.values, sweeps.T, 1).T.ravel(), kept, atol=1e-5)
     assert 10 <= len(sweeps) <= 20
-    assert np.ptp(np.diff(sweeps, axis=0)) == 0
+    assert np.ptp(np.diff(sweeps[::2], axis=0)) == 0
+    assert np.all(sweeps[1::2] == sweeps[::2] + 1)
 
 
 def test_ratings_on_a_scale():

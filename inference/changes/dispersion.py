@@ -28,8 +28,8 @@ def dispersion_nodes(
 ) -> tuple[np.ndarray, np.ndarray, list[Any]]:
     """The dispersions, their log weights with the prior's, and their cuts.
 
-    Each number of changes has its own peak, since too few leave the rest to the dispersion. The spacing is halved around
-    all of them.
+    Each number of changes has its own peak, since too few leave the rest to the dispersion. The spacing is halved
+    around all of them.
     """
     seen = throws.exposures > 0
     largest = np.max(throws.values[seen] / throws.exposures[seen]) * segment.average_exposure

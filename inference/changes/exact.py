@@ -74,7 +74,7 @@ class Cuts:
         return softmax(forward + backward - np.nan_to_num(self.log_weights, neginf=0), 1)  # both hold the weight
 
     def draw(self, n_changes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Whole placements, (draw, change), from the last change back to the first. Draws that meet share their work."""
+        """Whole placements, (draw, change), from the last change backwards. Draws that meet share their work."""
         drawn = np.full((len(n_changes), self.max_changes), -1)
         if (single := n_changes == 1).any():
             drawn[single, 0] = rng.choice(len(self.log_weights), single.sum(), p=self._single[0])

@@ -185,8 +185,8 @@ class ChangePoints(Printable):
         return [Mixtures(segment, own[:, None].repeat(len(weights), 1), weights) for own in statistics]
 
     def segments(self, n_changes: int | None = None) -> pd.DataFrame:
-        """The most probable segmentation: each segment's ``start``, ``end`` and ``length``, and the posterior means of its
-        parameters given those ends. `n_changes` defaults to the most probable number, which may be none."""
+        """The most probable segmentation: each segment's ``start``, ``end`` and ``length``, and the posterior means
+        of its parameters given those ends. `n_changes` defaults to the most probable number, which may be none."""
         n_changes, steps = self.n_changes if n_changes is None else n_changes, self.throws.steps
         starts = np.zeros(0, int) if n_changes == 0 else self._best(n_changes) + 1
         means = [own.mean() for own in self._given(self._exact.segment.summed(self.throws, starts))]
@@ -257,7 +257,7 @@ class ChangePoints(Printable):
         given = f"Given {number} change{'s' * (number > 1)}, {run}{', NOT CONVERGED' * (not self.converged)}"
         lines = [f"{given} (the first step of each new segment, with a 90% interval):"]
         lines.append(table_text(_as_text(self.to_frame(), "position", "lower", "upper"), _FORMATS))
-        return lines + [tree.attrs["problems"]] if tree is not None and not self.converged else lines
+        return [*lines, tree.attrs["problems"]] if tree is not None and not self.converged else lines
 
     def _what(self, number: int) -> list[str]:
         if len(self.parameter_names) > 20:

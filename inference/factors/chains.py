@@ -36,16 +36,19 @@ class _Draw(NamedTuple):
 
 
 class _Record:
-    """What is kept of some chains: a few numbers at every sweep, and the vectors at evenly spaced ones."""
+    """What is kept of some chains: a few numbers at every sweep, and the vectors at evenly spaced pairs of sweeps.
+
+    Overrelaxation puts consecutive draws on opposite sides of the mean, so a pair says more than two draws far apart.
+    """
 
     def __init__(self, sampler: Sampler, data: Ratings, chains: list[Iterator[State]], probes: np.ndarray) -> None:
         self.designs, self.data, self.chains, size = sampler.designs, data, chains, sampler.rank + 1
-        room = min(_KEPT_DRAWS, _KEPT_NUMBERS // (size * (sum(data.matrix.shape) + 2))) // len(chains)
-        self.kept = [np.empty((max(room, 4), len(chains), n + 1, size), np.float32) for n in data.matrix.shape]
-        self.kept_sweeps, self.n_sweeps, self.warmup = range(0), 0, 0
+        room = min(_KEPT_DRAWS, _KEPT_NUMBERS // (size * (sum(data.matrix.shape) + 2))) // (2 * len(chains))
+        self.kept = [np.empty((max(room, 2), 2, len(chains), n + 1, size), np.float32) for n in data.matrix.shape]
+        self.kept_pairs, self.n_sweeps, self.warmup = range(0), 0, 0
         self.history: list[list[_Draw]] = [[] for _ in chains]
         self.used = [design.used(size) for design in self.designs]
-        self.pairs = np.searchsorted(data.matrix.indptr, probes, "right") - 1, data.matrix.indices[probes]
+        self.probes = np.searchsorted(data.matrix.indptr, probes, "right") - 1, data.matrix.indices[probes]
         # Noise hides a factor whose variance, over its own, is below 1 / √(the product of the sides' typical numbers of
         # values): the threshold of Baik, Ben Arous and Péché. Typical here is as seen from a value, not from a line.
         sizes = (np.diff(matrix.indptr).astype(float) for matrix in (data.matrix, data.transposed))
@@ -53,40 +56,42 @@ class _Record:
 
     def extend(self, warmup: int, n_sweeps: int) -> list[State]:
         """Run on to `n_sweeps` in all, of which the first are now `warmup`. It returns each chain's last state."""
-        self._thin(warmup, n_sweeps)
+        self._thin(-(-warmup // 2), n_sweeps // 2)
 
         def advance(chain: int) -> State:
             for sweep, state in zip(range(self.n_sweeps, n_sweeps), self.chains[chain], strict=False):
                 if chain == 0:
                     report("Sampling", sweep, n_sweeps)
                 self.history[chain].append(self._summarised(state))
-                if sweep in self.kept_sweeps:
-                    self._keep(self.kept_sweeps.index(sweep), chain, state)
+                if sweep // 2 in self.kept_pairs:
+                    self._keep((self.kept_pairs.index(sweep // 2), sweep % 2, chain), state)
             return state
 
         states = in_parallel(advance, range(len(self.chains)))
         self.warmup, self.n_sweeps = warmup, n_sweeps
         return states
 
-    def _thin(self, warmup: int, n_sweeps: int) -> None:
-        """Keep the multiples of a stride that only ever doubles, so that the past ones are among those kept already."""
-        before, stride = self.kept_sweeps, self.kept_sweeps.step
-        while len(after := range(-(-warmup // stride) * stride, n_sweeps, stride)) > len(self.kept[0]):
+    def _thin(self, first: int, end: int) -> None:
+        """Keep the pairs at multiples of a stride. That only ever doubles, so the past ones are among those kept."""
+        before, stride = self.kept_pairs, self.kept_pairs.step
+        while len(after := range(-(-first // stride) * stride, end, stride)) > len(self.kept[0]):
             stride *= 2
-        for slot, sweep in enumerate(range(after.start, self.n_sweeps, stride)):
+        for slot, pair in enumerate(range(after.start, before.stop, stride)):
             for kept in self.kept:
-                kept[slot] = kept[before.index(sweep)]
-        self.kept_sweeps = after
+                kept[slot] = kept[before.index(pair)]
+        self.kept_pairs = after
 
-    def _keep(self, slot: int, chain: int, state: State) -> None:
+    def _keep(self, slot: tuple[int, int, int], state: State) -> None:
         for kept, design, vectors, trend in zip(self.kept, self.designs, state.vectors, state.trends, strict=True):
-            own = kept[slot, chain]
+            own = kept[slot]
             own[:-1], own[-1] = vectors, design.unseen @ trend
             own[:, -1] *= design.has_offset
 
     def _summarised(self, state: State) -> _Draw:
         centre, scale = self.data.moments
-        left, right = (own[lines] * mask for own, lines, mask in zip(state.vectors, self.pairs, self.used, strict=True))
+        left, right = (
+            own[lines] * mask for own, lines, mask in zip(state.vectors, self.probes, self.used, strict=True)
+        )
         return _Draw(
             np.sum(state.strengths**2 * state.noise_precision > self.threshold),
             scale / state.noise_precision**0.5,
@@ -106,7 +111,7 @@ class _Record:
     def beliefs(self) -> tuple[SideBelief, SideBelief]:
         rows, columns = (
             SideBelief(
-                kept[: len(self.kept_sweeps)].reshape(-1, *kept.shape[2:]), np.multiply.outer([0, 1], np.diag(own))
+                kept[: len(self.kept_pairs)].reshape(-1, *kept.shape[-2:]), np.multiply.outer([0, 1], np.diag(own))
             )
             for kept, own in zip(self.kept, self._draws("variances").mean((0, 1)), strict=True)
         )
@@ -114,7 +119,7 @@ class _Record:
 
     def tree(self) -> xr.DataTree:
         axes, data = ("chain", "draw"), self.data
-        names = [f"{data.rows[m]}, {data.columns[n]} ({k})" for k, (m, n) in enumerate(zip(*self.pairs, strict=True))]
+        names = [f"{data.rows[m]}, {data.columns[n]} ({k})" for k, (m, n) in enumerate(zip(*self.probes, strict=True))]
         coordinates = {"chain": np.arange(len(self.chains)), "draw": np.arange(self.n_sweeps - self.warmup)}
         posterior = {"noise": (axes, self._draws("noise")), "entry": ((*axes, "pair"), self._draws("entries"))}
         return xr.DataTree.from_dict(
@@ -137,10 +142,11 @@ def run_chains(
 ) -> Run:
     """With no number of `draws`, the chains run on until they converge, and their warm-up grows to a fifth of the run.
 
-    A factor that the noise hides trades its variance with the noise's very slowly. So chains that have some, and have not
-    converged, start again from where they are without them.
+    A factor that the noise hides trades its variance with the noise's very slowly. So chains that have some, and have
+    not converged, start again from where they are without them.
     """
-    sampler, n_sweeps, work = Sampler(model, data), warmup + (draws or _FIRST_DRAWS), 0
+    n_sweeps = first_check = warmup + (draws or _FIRST_DRAWS + warmup % 2)  # a run that may grow ends on a whole pair
+    sampler, work = Sampler(model, data), 0
     probes = np.sort(rng.choice(len(data), min(_N_PROBES, len(data)), replace=False))
     record = _Record(sampler, data, [sampler.chain(*start, own) for own in rng.spawn(n_chains)], probes)
     while True:
@@ -152,8 +158,8 @@ def run_chains(
         if (rank := record.n_factors) < sampler.rank:
             sampler = Sampler(replace(model, rank=rank), data)
             chains = [sampler.chain(*state.strongest(rank), rng.spawn(1)[0]) for state in states]
-            record, n_sweeps = _Record(sampler, data, chains, probes), warmup + _FIRST_DRAWS
+            record, n_sweeps = _Record(sampler, data, chains, probes), first_check
         else:
-            n_sweeps += n_sweeps // 4
+            n_sweeps += n_sweeps // 8 * 2
     stamped(tree, f"FactorModel({model.rank})", model.describe_priors(), "gibbs", seed, checks, problems)
     return Run(record.beliefs(), tree, record.n_factors)

@@ -127,7 +127,7 @@ class Updates:
         # Stretching U lowers the entropy of V by as much for each of its lines, and the scale of V makes that good.
         n_rows = len(sides[0].means)
         if sides[0].weights is None:
-            left, right = map(np.linalg.cholesky, map(moments, sides, self.designs))
+            left, right = map(np.linalg.cholesky, map(moments, sides, self.designs, strict=True))
             turn = np.linalg.solve(left.T, np.linalg.svd(left.T @ right)[0]) * np.sqrt(n_rows)
         else:
             turn = np.diag(np.sqrt(n_rows / sides[0].regression(self.designs[0]).squares[:-1]))

@@ -22,7 +22,7 @@ MAX_TOTAL = 1e12
 
 
 def _log_beta(a: Array, b: Array) -> Array:
-    """Either may be vast, as the dispersion goes to zero or to infinity. No term here grows with the larger but its log."""
+    """At an extreme dispersion one argument is vast, and log-gammas of it would cancel. Only its log enters here."""
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
     return log_rising(1.0, low) - jnp.log(low) - log_rising(high, low)
 
@@ -102,8 +102,8 @@ class Poisson(_Counts):
 class NegativeBinomial(_Counts):
     """A count has the mean m = rate × exposure and, at the average exposure, the variance m + φm².
 
-    All segments share the dispersion φ, with √φ ~ HalfCauchy(dispersion_scale). A count is the sum of those in each unit
-    of its exposure, so its size is r × exposure, with r = 1 / (φ × the average exposure). The conjugate prior is
+    All segments share the dispersion φ, with √φ ~ HalfCauchy(dispersion_scale). A count is the sum of those in each
+    unit of its exposure, so its size is r × exposure, with r = 1 / (φ × the average exposure). The conjugate prior is
 
         rate / (rate + r) ~ Beta(shape × (1 + harmonic_mean / r), shape × (1 + r / mean)).
 

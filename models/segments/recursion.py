@@ -1,4 +1,4 @@
-"""Sums over all ways to cut a series, for any model of a segment. L(s, t) is the marginal likelihood of steps s to t."""
+"""Sums over all ways to cut a series, under any model. L(s, t) is the marginal likelihood of steps s to t."""
 
 from typing import Any
 

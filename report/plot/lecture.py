@@ -24,7 +24,7 @@ _MOST_POINTS = 1500
 def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     """Raw and shrunken rates against the groups' sizes, and the band in which one common rate keeps 95% of raw ones.
 
-    The band runs between the binomial's 2.5% and 97.5% quantiles. Counts are whole, so it is jagged and holds a little more.
+    The band runs between the binomial's 2.5% and 97.5% quantiles. Counts are whole, so it holds a little more.
     """
     ax, frame = axes(ax), rates.to_frame().query("trials > 0")
     sizes = np.union1d(np.geomspace(frame["trials"].min(), frame["trials"].max(), 600), frame["trials"])

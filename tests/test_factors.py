@@ -29,7 +29,7 @@ def simulated(shape, rank, noise, seen, seed=0):
 def test_gibbs_agrees_with_nuts_on_the_program():
     matrix = simulated((12, 8), 1, 0.5, 0.75)[1]
     mcmc = MCMC(
-        NUTS(dice.FactorModel(1), target_accept_prob=0.9, max_tree_depth=7),
+        NUTS(dice.FactorModel(1), target_accept_prob=0.9),
         num_warmup=400,
         num_samples=2000,
         progress_bar=False,

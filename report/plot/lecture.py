@@ -38,7 +38,8 @@ def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     )
     ax.scatter(frame["trials"], frame["shrunken"], area, color=COLOURS[0], linewidths=0, label="shrunken")
     ax.legend(frameon=False)
-    ax.set(xscale="log", xlabel="trials", ylabel="rate")
+    top = frame[["raw", "shrunken"]].max(axis=None)  # one event in the smallest group may lie far above every rate
+    ax.set(xscale="log", xlabel="trials", ylabel="rate", ylim=(-0.04 * top, 1.25 * top) if top else None)
     return ax
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..comparing.rule import Estimates
+from ..comparing.rule import MARGIN, Estimates
 from ..integrating.bennett import bennett
 from ..runtime import in_parallel, report
 from . import paths
@@ -41,6 +41,13 @@ class Annealed(Ledger):
     def add(self, wanted: Mapping[Candidate, np.ndarray | None]) -> None:
         self.start(new := {candidate: wanted[candidate] for candidate in wanted if candidate not in self.chains})
         in_parallel(self._measure, [Edge(None, candidate) for candidate in new])
+
+    def compare(self, simpler: Candidate, richer: Candidate) -> None:
+        self.add({simpler: None})
+        self.start({richer: None})
+        self._measure(edge := Edge(simpler, richer))
+        if self.measured[edge][1] > MARGIN:
+            self._measure(Edge(None, richer))
 
     def _measure(self, edge: Edge) -> None:
         """Run an edge at its next level."""
@@ -90,7 +97,7 @@ class Annealed(Ledger):
             return math.inf
         return (_CHAINS if level else 1) * (2 * _RUNS + 1) * _MOVES[level] * self.problem.move_work(edge.richer)
 
-    def sharpen(self, contrast: pd.Series, needed: float) -> bool:
+    def sharpen(self, contrast: pd.Series, needed: float = math.inf) -> bool:
         covariance = self.estimates().covariance
         weights = contrast.reindex(covariance.index, fill_value=0.0).to_numpy()
         pull = covariance.to_numpy() @ weights
@@ -102,8 +109,8 @@ class Annealed(Ledger):
 
         edges = [Edge(simpler, own) for own in self.chains for simpler in [None, *self.chains] if simpler in {None, *own.parents}]
         best = max(edges, key=worth)
-        # At best the error falls in proportion to the work, and one level is three times the last.
-        shortfall = math.sqrt(pull @ weights) / needed / 3 if best in self.measured else 1
+        # At best an error falls in proportion to the work, and a difference has two of them.
+        shortfall = 2 / 3 * math.sqrt(pull @ weights) / needed if best in self.measured else 1
         if self.spent + max(shortfall, 1) * self._cost(best) > self.budget:
             return False
         self.spent += self._cost(best)
@@ -111,7 +118,7 @@ class Annealed(Ledger):
         return True
 
     def confirm(self, candidate: Candidate) -> bool:
-        if lone := self.levels[edge := Edge(None, candidate)] == 0:
+        if lone := self.levels.get(edge := Edge(None, candidate), 0) == 0:
             self._measure(edge)
         return lone
 

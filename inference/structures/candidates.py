@@ -26,7 +26,7 @@ SCATTERS = {"scaled": ScaledDirichlet, "normal": LogisticNormal}
 #: Below this many cells, running zero inflation switched off costs less than compiling a program without it.
 _FEW_CELLS = 8000
 #: Nanoseconds that a move takes besides its gradients, and its gradients' worth in the units of `costs`.
-_MOVE_OVERHEAD, _MOVE_GRADIENTS = 1.5e6, 4.5
+_MOVE_OVERHEAD, _MOVE_GRADIENTS = 3e6, 6.5
 
 
 class Candidate(NamedTuple):

@@ -36,6 +36,7 @@ class HeldOut(Ledger):
         super().__init__(problem, rng)
         self.folds = folds
         self.classes: dict[Candidate, np.ndarray | None] = {}
+        self._finished: set[Candidate] = set()
         self._scores: dict[Candidate, dict[int, np.ndarray]] = {}
 
     def score(self, candidate: Candidate, fold: int, rng: np.random.Generator) -> np.ndarray:
@@ -43,6 +44,8 @@ class HeldOut(Ledger):
         problem, held = self.problem, self.folds[fold]
         training = replace(problem, kept=problem.kept & ~np.isin(np.arange(len(problem.kept)), held))
         chain = self._warmed(training, candidate, self.classes.get(candidate), rng)
+        if fold == 0:  # it will do for a candidate that loses
+            self.chains[candidate] = [chain]
         # Every candidate is scored as a mixture of networks, so that all of one scatter share compiled code.
         network, test = candidate._replace(factors=True, n_clusters=1).model(), problem.counts[held]
         parts = network.rows.parts(test, network.design(test))
@@ -66,6 +69,12 @@ class HeldOut(Ledger):
         for (candidate, fold), scores in zip(missing, found, strict=True):
             self._scores[candidate][fold] = scores
         if VERBOSE: print(f"  {time.process_time():.0f} CV", {k: f"{v:.0f}±{self.estimates().covariance.at[k,k]**.5:.0f}" for k, v in self.estimates().values.items()}, flush=True)
+
+    def finish(self, candidates: list[Candidate]) -> None:
+        wanted = {own: self.classes[own] for own in candidates if own not in self._finished}
+        self._finished |= set(wanted)
+        self.chains |= {own: [] for own in wanted}
+        self.start(wanted)
 
     def estimates(self) -> Estimates:
         complete = {own.name: np.hstack(list(folds.values())) for own, folds in self._scores.items() if len(folds) == len(self.folds)}

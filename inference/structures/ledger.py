@@ -55,9 +55,17 @@ class Ledger(ABC):
     @abstractmethod
     def estimates(self) -> Estimates: ...
 
-    def sharpen(self, contrast: pd.Series, needed: float) -> bool:
+    def compare(self, simpler: Candidate, richer: Candidate) -> None:
+        """Take two new candidates, of which only the difference matters for now."""
+        self.add(dict.fromkeys([simpler, richer]))
+
+    def sharpen(self, contrast: pd.Series, needed: float = math.inf) -> bool:
         """Narrow the error of a weighted sum of the values, unless the error that is `needed` is out of reach."""
         return False
+
+    def finish(self, candidates: list[Candidate]) -> None:
+        """Make sure that these candidates' chains have seen every row."""
+        return
 
     def confirm(self, candidate: Candidate) -> bool:
         """Have independent chains stand behind a candidate's value. Return whether that took any work."""

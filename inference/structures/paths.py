@@ -52,8 +52,9 @@ def from_nested(simpler: ClassChain, richer: ClassChain, n_moves: int, *, forwar
         chain.design = chain.design._replace(classes=simpler.design.classes)
         if simpler.n_clusters < chain.n_clusters:
             chain.draw_classes(simpler.sites[LOGITS][: chain.n_clusters])
-        chain.place(chain.sites | simpler.sites)
-        for _ in range(n_moves // 4):  # sites that the simpler chain lacks must forget the richer posterior
+        if simpler.space is chain.space:
+            chain.place(simpler.sites)
+        for _ in range(n_moves // 4):  # a chain from another program cannot lend its state, so this one must forget
             chain.move()
     for old, new in pairwise(steps if forward else steps[::-1]):
         set_strength(new)

@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 from ...data import Counts
 from ...models.parts.nested import SLOTS
 from ...models.parts.summaries import count_latents
-from ..comparing.rule import MARGIN, Estimates, in_doubt
+from ..comparing.rule import COMPLEXITY, MARGIN, Estimates, in_doubt, unbeaten
 from ..fitting.result import Fit
 from ..fitting.rows import Average
 from ..integrating.result import MarginalLikelihood
@@ -31,11 +31,13 @@ from .outliers import find_outliers, log_prob_as_strays
 from .partitions import best_partition
 
 #: Nanoseconds of annealing beyond the first estimates, at an effort of one. It pays for at least this many moves.
-_BUDGET, _FEWEST_MOVES = 8e10, 3000
+_BUDGET, _FEWEST_MOVES = 6e10, 6000
 #: Of a table with more cells than this, chains see only a sample of the rows, but at least this many.
 _MOST_CELLS, _FEWEST_ROWS = 100_000, 1000
-#: The folds of cross-validation, and the rows that are enough to choose the scatters by.
-_FOLDS, _ENOUGH_ROWS = 4, 50
+#: The folds of cross-validation, and the held-out rows that are enough to choose the scatter and the structure by.
+_FOLDS, _ENOUGH_ROWS = 4, (25, 240)
+#: With a free covariance, a few rows can always be split into tight groups.
+_ROWS_A_CLUSTER = 10
 #: A scatter that is this many nats behind with factors could still lead without them.
 _REACH = 10.0
 #: The draws kept of a model that contends, and of the others.
@@ -59,45 +61,25 @@ class _Unaffordable(Exception):
     """Annealing cannot settle a question within its budget."""
 
 
-def _needed(lead: float, error: float, threshold: float) -> float:
-    """The error that would settle which side of a threshold a lead is on, if the lead is as near to it as it may well be."""
-    return max(abs(lead - threshold) - error, threshold) / 2
-
-
-def _lead(ledger: Ledger, first: Candidate, second: Candidate, threshold: float) -> tuple[float, bool]:
-    """The most that the first can be said to lead by, and whether it is clear enough which side of the threshold that is."""
-    while True:
-        lead, error = ledger.estimates().difference(first.name, second.name)
-        clear, contrast = 2 * error < max(abs(lead - threshold), threshold), pd.Series({first.name: 1, second.name: -1})
-        if clear or not ledger.sharpen(contrast, _needed(lead, error, threshold)):
-            return lead - 2 * error, clear
-
-
 def _choose_scatters(ledger: Ledger) -> list[Candidate]:
     """The networks whose scatters are kept, the best first."""
-    first, *others = map(Candidate, SCATTERS)
-
-    def with_zeros_if_needed(plain: Candidate) -> Candidate:
-        ledger.add(dict.fromkeys([plain, inflated := plain._replace(zero_inflated=True)]))
-        lead, clear = _lead(ledger, inflated, plain, MARGIN)
-        if ledger.refines and not clear:
-            raise _Unaffordable
-        return inflated if lead > MARGIN else plain
-
-    def within_reach(rival: Candidate, leader: Candidate) -> bool:
-        ledger.add({rival: None})
-        return _lead(ledger, leader, rival, _REACH)[0] < _REACH
-
-    chosen = [best := with_zeros_if_needed(first)]
-    chosen += [with_zeros_if_needed(own) for own in others if within_reach(own._replace(zero_inflated=best.zero_inflated), best)]
-    best = max(chosen, key=lambda own: ledger.estimates().values[own.name])
-    return [best, *(own for own in chosen if own != best and ledger.refines and within_reach(own, best))]
+    plain = Candidate(next(iter(SCATTERS)))
+    ledger.compare(plain, inflated := plain._replace(zero_inflated=True))
+    lead, error = ledger.estimates().difference(inflated.name, plain.name)
+    # Zero inflation includes the plain model, so where a computation is in doubt it is the safe choice.
+    has_zeros = lead - (0 if ledger.refines else 2 * error) > MARGIN
+    ledger.add(dict.fromkeys(networks := [Candidate(scatter, has_zeros) for scatter in SCATTERS]))
+    estimates = ledger.estimates()
+    best, *others = sorted(networks, key=lambda own: -estimates.values[own.name])
+    leads = {own: estimates.difference(best.name, own.name) for own in others}
+    return [best, *(own for own, (lead, error) in leads.items() if ledger.refines and lead < _REACH + 2 * error)]
 
 
 def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.ndarray | None]:
     """The classes to start from, by whether there are factors and by the number of clusters."""
     scores, kept = ledger.chains[network][0].scores(), ledger.problem.kept[ledger.problem.order]
-    tight, loose = (best_partition(scores[kept], SLOTS, ledger.rng, spherical=own) for own in (True, False))
+    tight = best_partition(scores[kept], SLOTS, ledger.rng, spherical=True)
+    loose = best_partition(scores[kept], min(SLOTS, 1 + len(kept) // _ROWS_A_CLUSTER), ledger.rng, spherical=False)
     starts: dict[tuple[bool, int], np.ndarray | None] = {(False, 1): None}
     for factors, found in ((False, tight), (False, loose), (True, loose)):
         # Where the scores show no clusters, the chain weighs those that are too faint to see.
@@ -122,13 +104,15 @@ def _sharpened(ledger: Ledger, candidates: list[Candidate]) -> bool:
     """Do the next piece of work that the verdict needs, if there is any."""
     structures, shares = _by_structure(ledger, candidates)
     for rival, name in in_doubt(structures):
-        if not ledger.sharpen(shares[rival] - shares[name], _needed(*structures.difference(rival, name), MARGIN)):
+        if not ledger.sharpen(shares[rival] - shares[name]):
             raise _Unaffordable
         return True
-    leader, second = structures.values.nlargest(2).index
+    leader = unbeaten(structures)[0]
     if ledger.confirm(max(candidates, key=lambda own: shares.at[own.name, leader])):
         return True
-    needed = max(MARGIN, structures.difference(leader, second)[0] / 20)
+    # Richer structures include the leader, so its lead is over the others.
+    leads = [structures.difference(leader, own)[0] for own in COMPLEXITY if own != leader and COMPLEXITY[own] <= COMPLEXITY[leader]]
+    needed = max(MARGIN, min(leads, default=0) / 20)
     return structures.covariance.at[leader, leader] > needed**2 and ledger.sharpen(shares[leader], needed)
 
 
@@ -156,12 +140,11 @@ def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger
     # The folds depend on the rows' content alone, and not on the seed.
     rows = problem.order[problem.kept[problem.order]]
     folds = [rows[start::_FOLDS] for start in range(min(_FOLDS, len(rows)))]
-    networks = _choose_scatters(ledger := HeldOut(problem, rng, folds[: math.ceil(_ENOUGH_ROWS / len(folds[0]))]))
-    ledger.folds = folds
-    ledger.start(dict.fromkeys(networks))
-    candidates = _weigh(ledger, networks)
-    ledger.start({own: ledger.classes[own] for own in candidates if own not in networks})
-    return ledger, candidates
+    few, enough = (folds[: math.ceil(size / len(folds[0]))] for size in _ENOUGH_ROWS)
+    networks = _choose_scatters(ledger := HeldOut(problem, rng, few))
+    ledger.folds = enough
+    ledger.finish(networks)
+    return ledger, _weigh(ledger, networks)
 
 
 def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
@@ -180,11 +163,14 @@ def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.
         ledger, candidates = _cross_validated(problem, rng)
 
     (values, covariance), names = ledger.estimates(), [own.name for own in candidates]
-    values += log_prob_as_strays(table, outliers).sum()
+    values += ledger.refines * log_prob_as_strays(table, outliers).sum()
+
+    contending = [own for own in candidates if values[own.name] > values[names].max() - _REACH - 2 * covariance.at[own.name, own.name] ** 0.5]
+    ledger.finish(contending)
 
     def result(candidate: Candidate) -> tuple[MarginalLikelihood, dict[str, int]]:
         name = candidate.name
-        draws = ledger.draws(candidate, _DRAWS if values[name] > values[names].max() - _REACH else _FEW_DRAWS)
+        draws = ledger.draws(candidate, _DRAWS if candidate in contending else _FEW_DRAWS)
         model, sites, _ = problem.centre(candidate, draws[0])
         fit = Fit(model, table.categories, sites, "posterior", seed=seed, counts=table)
         error, average = math.sqrt(covariance.at[name, name]), Average([problem.member(candidate, draw) for own in draws for draw in own], table.categories)

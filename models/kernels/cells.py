@@ -43,7 +43,7 @@ class CellIntegrand(Integrand):
         """(…, category, row, …), where t may have further axes in front."""
         # An empty row has no best t. It is given made-up counts, and its results are discarded.
         counts = along(jnp.where(rows.totals > 0, rows.cells, 1), eta)
-        by_category = {name: along(value, eta) for name, value in params.items()}
+        by_category = {name: along(value, eta) for name, value in params.items() if value.ndim < 2}
         return (self.scatter.rough_log_cell if rough else self.scatter.log_cell)(by_category, counts, eta, t)
 
     def _completed(self, params: Params, rows: Block, values: Array) -> Array:

@@ -40,8 +40,8 @@ def contrasts(n_clusters: int) -> np.ndarray:
 class NestedProgram(Program):
     """A network whose rows also have classes: η_j = D_class(j) + W x_j, given the classes.
 
-    D_ci ~ N(0, (σ λ_i)²) around the clusters' mean, with σ and λ learnt as the scales of W are. A cluster's scatter is
-    also tighter or looser by a factor whose logarithm is N(0, σ²). The weights are Dirichlet(1, …, 1).
+    D_ci ~ N(0, (σ λ_i)²) around the clusters' mean, with σ and λ learnt as the scales of W are. The clusters share their
+    scatter and their loadings, so they must differ in their means. The weights are Dirichlet(1, …, 1).
     """
 
     network: FactoryProgram
@@ -55,7 +55,6 @@ class NestedProgram(Program):
         scale = strengths[0] * sites.scale("offset_scale", 1.0, 0.0)
         offsets = dist.Normal(0.0, scale * sites.category_scales("offset_category"))
         sites.parameter("offsets", offsets, ("category", SLOTS - 1), "N(0, (offset_scale × λ_i)²)")
-        sites.parameter("offset_precision", dist.Normal(0.0, scale), (SLOTS - 1,), "N(0, offset_scale²)")
         sites.parameter(LOGITS, logits_prior(), (SLOTS,), "Dirichlet(1, …, 1) for their softmax")
         return sites
 
@@ -68,11 +67,9 @@ class NestedProgram(Program):
 
     def __call__(self, table: Table) -> None:
         design, rows = table
-        params, members = self.prior(design), jax.nn.one_hot(design.classes, SLOTS, dtype=rows.multiplicity.dtype, axis=0)
+        params = self.prior(design)
         log_weights = jax.nn.log_softmax(jnp.where(design.in_use, params.pop(LOGITS), -np.inf))
-        known = design.contrasts.astype(members.dtype) @ members
-        params = {name: value.astype(members.dtype) for name, value in params.items()}
-        params = self.network.scatter.tightened(params, params.pop("offset_precision")[None] @ known)
+        known = design.contrasts[:, design.classes].astype(rows.multiplicity.dtype)
         rows = rows._replace(rows=rows.rows._replace(covariates=known))
         log_probs = self.network.rows.log_prob(params | {"effects": params.pop("offsets")}, rows)
         numpyro.factor("counts", rows.multiplicity * log_probs + log_weights[design.classes])
@@ -80,11 +77,6 @@ class NestedProgram(Program):
     def as_mixture(self, sites: Params, n_clusters: int) -> Params:
         """The parameters of a mixture of these networks that gives every row the same probability."""
         scatter, own = self.network.scatter, self.network.declare(None, mixed=False).dims
-        parts = [
-            scatter.tightened(
-                scatter.shifted({name: sites[name] for name in own}, sites["offsets"] @ contrast),
-                sites["offset_precision"] @ contrast,
-            )
-            for contrast in contrasts(n_clusters).T[:n_clusters]
-        ]
+        offsets = (sites["offsets"] @ contrasts(n_clusters)).T[:n_clusters]
+        parts = [scatter.shifted({name: sites[name] for name in own}, offset) for offset in offsets]
         return joined(parts, sites[LOGITS][:n_clusters])

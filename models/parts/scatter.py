@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 from ..base import Params, Value
 from ..kernels import lognormal
 from ..kernels.cells import CellIntegrand
-from ..kernels.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand, along
+from ..kernels.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand
 from ..kernels.special import bounded_exp, log_negative_binomial, softplus
 from .priors import Sites
 
@@ -63,10 +63,6 @@ class Scatter(Value, ABC):
     def shifted(self, params: Params, eta: Any) -> Params:
         """The parameters that have a constant η, (category,), built in."""
         return params | {"bias": params["bias"] + eta}
-
-    def tightened(self, params: Params, log_factor: Any) -> Params:
-        """The parameters under which log g has about exp(−log_factor) times the variance."""
-        raise NotImplementedError
 
     @property
     def integrand(self) -> Integrand:
@@ -137,9 +133,6 @@ class ScaledScatter(Scatter):
     def shifted(self, params: Params, eta: Any) -> Params:
         return super().shifted(params, eta) | {"log_shape": self._log_shape(params, eta)}
 
-    def tightened(self, params: Params, log_factor: Any) -> Params:
-        return params | {"log_shape": along(params["log_shape"], log_factor) + log_factor}
-
     def log_cell(self, params: Params, counts: Array, eta: Array, t: Array) -> Array:
         return log_negative_binomial(counts, self._log_shape(params, eta), params["bias"] + eta + t)
 
@@ -163,9 +156,6 @@ class NormalScatter(Scatter):
     def start(self, log_concentration: np.ndarray) -> Params:
         log_shape = ScaledScatter().start(log_concentration)["log_shape"]
         return super().start(log_concentration) | {"log_sd": np.log(np.log1p(np.exp(-log_shape))) / 2}
-
-    def tightened(self, params: Params, log_factor: Any) -> Params:
-        return params | {"log_sd": along(params["log_sd"], log_factor) - log_factor / 2}
 
     def rough_log_cell(self, params: Params, counts: Array, eta: Array, t: Array) -> Array:
         return lognormal.laplace(counts, params["bias"] + eta + t, params["log_sd"])[0]
@@ -201,9 +191,6 @@ class ZeroInflated(Scatter):
 
     def shifted(self, params: Params, eta: Any) -> Params:
         return self.inner.shifted(params, eta)
-
-    def tightened(self, params: Params, log_factor: Any) -> Params:
-        return self.inner.tightened(params, log_factor)
 
     def _inflated(self, params: Params, counts: Array, cell: Array) -> Array:
         logit = params["zero_logit"]

@@ -18,6 +18,8 @@ from .ledger import TARGET_ACCEPT, TUNING_LENGTH, Ledger
 _MOVES = (20, 60, 180, 540, 1620)
 #: The independent chains behind every level but the first, and the runs from each in each direction.
 _CHAINS, _RUNS = 2, 2
+#: A part is faint while its effects on all the rows, in units of their noise, have a smaller sum of squares than this.
+_FAINT = 30.0
 
 
 class Edge(NamedTuple):
@@ -97,14 +99,23 @@ class Annealed(Ledger):
             return math.inf
         return (_CHAINS if level else 1) * (2 * _RUNS + 1) * _MOVES[level] * self.problem.move_work(edge.richer)
 
-    def sharpen(self, contrast: pd.Series, needed: float = math.inf) -> bool:
+    def _guess(self, edge: Edge) -> float:
+        """The error that an untried edge may reach. Switching a part off is easy only if the rows hardly notice it."""
+        if edge.simpler is None or edge.simpler.zero_inflated != edge.richer.zero_inflated:
+            return 1.0
+        chain = self.chains[edge.richer][0]
+        loadings, offsets = chain.whitened()
+        effect = np.sum(offsets**2) / chain.n_clusters if edge.simpler.factors == edge.richer.factors else np.sum(loadings**2)
+        return 1 + len(self.problem.counts) * effect / _FAINT
+
+    def sharpen(self, contrast: pd.Series, needed: float) -> bool:
         covariance = self.estimates().covariance
         weights = contrast.reindex(covariance.index, fill_value=0.0).to_numpy()
         pull = covariance.to_numpy() @ weights
 
         def worth(edge: Edge) -> float:
-            """The variance that its next level is expected to remove, for its cost. An untried edge looks precise."""
-            row, expected = self._row(edge), self.measured[edge][1] / 2 if edge in self.measured else 1.0
+            """The variance that its next level is expected to remove, for its cost."""
+            row, expected = self._row(edge), self.measured[edge][1] / 2 if edge in self.measured else self._guess(edge)
             return (pull @ row) ** 2 / (row @ covariance.to_numpy() @ row + expected**2) / self._cost(edge)
 
         edges = [Edge(simpler, own) for own in self.chains for simpler in [None, *self.chains] if simpler in {None, *own.parents}]

@@ -59,7 +59,7 @@ class Ledger(ABC):
         """Take two new candidates, of which only the difference matters for now."""
         self.add(dict.fromkeys([simpler, richer]))
 
-    def sharpen(self, contrast: pd.Series, needed: float = math.inf) -> bool:
+    def sharpen(self, contrast: pd.Series, needed: float) -> bool:
         """Narrow the error of a weighted sum of the values, unless the error that is `needed` is out of reach."""
         return False
 

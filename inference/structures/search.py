@@ -104,7 +104,9 @@ def _sharpened(ledger: Ledger, candidates: list[Candidate]) -> bool:
     """Do the next piece of work that the verdict needs, if there is any."""
     structures, shares = _by_structure(ledger, candidates)
     for rival, name in in_doubt(structures):
-        if not ledger.sharpen(shares[rival] - shares[name]):
+        lead, error = structures.difference(rival, name)
+        # A lead is seldom much nearer to the margin than a third of its error.
+        if not ledger.sharpen(shares[rival] - shares[name], max(abs(lead - MARGIN), error / 3, MARGIN) / 2):
             raise _Unaffordable
         return True
     leader = unbeaten(structures)[0]

@@ -16,7 +16,8 @@ from ...models import Custom, DensityNetwork, Dirichlet, DirichletMixture, Model
 from ..core.target import Target
 from ..integrating.checkpoints import Checkpoints
 from ..integrating.marginal import Integrator
-from ..structures.search import Weighed, weigh_structures
+from ..structures.search import weigh_structures
+from ..structures.weighed import Weighed
 from .result import Comparison
 from .rule import COMPLEXITY
 from .structure import Search

@@ -69,7 +69,7 @@ class Density:
     @classmethod
     def of(cls, model: Model, counts: Counts, objective: str = "map") -> Density:
         """The evidence ignores the priors, so it has no hyperparameters to learn."""
-        return cls(Target(model if objective == "map" else model.with_priors(fixed=True), counts), objective)
+        return cls(Target(model.with_priors(fixed=True) if objective == "evidence" else model, counts), objective)
 
     @property
     def layout(self) -> Layout:

@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 from ...data import Counts, CountsLike, InputError
 from ...data.errors import require_integer
 from ...data.measurements import matched
-from ...models import Model, Params
+from ...models import Mixture, Model, Params
 from ...models.base import Program, Rows, Summary
 from ...models.kernels.compiling import compiled
+from ...models.parts.nested import NestedProgram
+from ...models.parts.structure import Factors
 from ..core.density import Density
 from ..core.target import params_of
 from ..core.tracing import params_at
@@ -89,6 +91,11 @@ class Fit(Printable):
     @property
     def priors(self) -> dict[str, str]:
         """The model's priors, in words. Only the objective "map" uses them."""
+        if self.objective == "posterior" and isinstance(
+            self.model, Mixture
+        ):  # the default comparison ties its clusters
+            own = self.model.component
+            return NestedProgram(replace(own.program, factors=Factors())).words(factors=own.rows.has_predictor)
         return self.model.summary.priors()
 
     @property

@@ -76,8 +76,13 @@ class Chain:
 
     # -- Coordinates
 
-    def _leap(self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf) -> Any:
-        start, tempering = (point, momentum, steps, np.int64(n_steps), np.float64(limit)), (np.float64(self.beta), *self.reference)
+    def _leap(
+        self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf
+    ) -> Any:
+        start, tempering = (
+            (point, momentum, steps, np.int64(n_steps), np.float64(limit)),
+            (np.float64(self.beta), *self.reference),
+        )
         return self.space.trajectory(self.design, self.frame, start, tempering)
 
     def evaluate(self, point: np.ndarray) -> Position:
@@ -180,7 +185,9 @@ class Chain:
             else:
                 self.step /= 2
 
-    def _window(self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True) -> Moments | None:
+    def _window(
+        self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True
+    ) -> Moments | None:
         """Tune the step, and the scales at the given `rate`. Return the mean moments."""
         seen, log_steps = [], []
         for count in range(n_moves):

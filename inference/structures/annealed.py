@@ -42,18 +42,20 @@ class Annealed(Ledger):
 
     def add(self, wanted: Mapping[Candidate, np.ndarray | None]) -> None:
         self.start(new := {candidate: wanted[candidate] for candidate in wanted if candidate not in self.chains})
-        in_parallel(self._measure, [Edge(None, candidate) for candidate in new])
+        # Their order is set here, so that it does not depend on which finishes first.
+        self.measured |= dict.fromkeys(edges := [Edge(None, candidate) for candidate in new], (math.nan, math.inf))
+        in_parallel(self.measure, edges)
 
     def compare(self, simpler: Candidate, richer: Candidate) -> None:
         self.add({simpler: None})
         self.start({richer: None})
-        self._measure(edge := Edge(simpler, richer))
+        self.measure(edge := Edge(simpler, richer))
         if self.measured[edge][1] > MARGIN:
-            self._measure(Edge(None, richer))
+            self.measure(Edge(None, richer))
 
-    def _measure(self, edge: Edge) -> None:
-        """Run an edge at its next level."""
-        level = self.levels.get(edge, -1) + 1
+    def measure(self, edge: Edge, level: int = 0) -> None:
+        """Run an edge at this level, or at its next if that is higher."""
+        level = max(level, self.levels.get(edge, -1) + 1)
         report(f"Annealing {edge.richer.name}")
         ends = [candidate for candidate in edge if candidate is not None]
         n_moves, n_chains = _MOVES[level], _CHAINS if level else 1
@@ -76,13 +78,15 @@ class Annealed(Ledger):
 
         forward, reverse = np.concatenate(in_parallel(run, range(n_chains))).T
         self.levels[edge], self.measured[edge] = level, bennett(forward, reverse)
-        print(f"  {time.process_time():.0f}", edge.simpler and edge.simpler.name, edge.richer.name, level, forward.round(1), reverse.round(1), "%.1f ± %.1f" % self.measured[edge], flush=True) if VERBOSE else None
 
     def _row(self, edge: Edge) -> np.ndarray:
         return np.array([(own == edge.richer) - (own == edge.simpler) for own in self.chains], float)
 
     def estimates(self) -> Estimates:
-        rows, (values, errors) = np.array(list(map(self._row, self.measured))), np.transpose(list(self.measured.values()))
+        rows, (values, errors) = (
+            np.array(list(map(self._row, self.measured))),
+            np.transpose(list(self.measured.values())),
+        )
         # An edge that failed says nothing, and one that the others contradict is as uncertain as its residual.
         values, errors = np.nan_to_num(values), np.where(np.isfinite(values + errors), errors + 0.01, 1e6)
         widened = errors
@@ -105,7 +109,11 @@ class Annealed(Ledger):
             return 1.0
         chain = self.chains[edge.richer][0]
         loadings, offsets = chain.whitened()
-        effect = np.sum(offsets**2) / chain.n_clusters if edge.simpler.factors == edge.richer.factors else np.sum(loadings**2)
+        effect = (
+            np.sum(offsets**2) / chain.n_clusters
+            if edge.simpler.factors == edge.richer.factors
+            else np.sum(loadings**2)
+        )
         return 1 + len(self.problem.counts) * effect / _FAINT
 
     def sharpen(self, contrast: pd.Series, needed: float) -> bool:
@@ -118,20 +126,22 @@ class Annealed(Ledger):
             row, expected = self._row(edge), self.measured[edge][1] / 2 if edge in self.measured else self._guess(edge)
             return (pull @ row) ** 2 / (row @ covariance.to_numpy() @ row + expected**2) / self._cost(edge)
 
-        edges = [Edge(simpler, own) for own in self.chains for simpler in [None, *self.chains] if simpler in {None, *own.parents}]
+        edges = [
+            Edge(simpler, own)
+            for own in self.chains
+            for simpler in [None, *self.chains]
+            if simpler in {None, *own.parents}
+        ]
         best = max(edges, key=worth)
         # At best an error falls in proportion to the work, and a difference has two of them.
         shortfall = 2 / 3 * math.sqrt(pull @ weights) / needed if best in self.measured else 1
         if self.spent + max(shortfall, 1) * self._cost(best) > self.budget:
             return False
         self.spent += self._cost(best)
-        self._measure(best)
+        self.measure(best)
         return True
 
     def confirm(self, candidate: Candidate) -> bool:
         if lone := self.levels.get(edge := Edge(None, candidate), 0) == 0:
-            self._measure(edge)
+            self.measure(edge)
         return lone
-
-
-import os, time; VERBOSE = os.environ.get("V")

@@ -81,7 +81,10 @@ class Problem:
     def space(self, candidate: Candidate) -> Space:
         def build() -> Space:
             design, rows = network.rows.with_latents(self.counts, network.design(self.counts), None)  # type: ignore[misc]
-            table = Table(_design(design, candidate, np.zeros(len(self.counts), int)), rows._replace(multiplicity=1.0 * self.kept[self.order]))
+            table = Table(
+                _design(design, candidate, np.zeros(len(self.counts), int)),
+                rows._replace(multiplicity=1.0 * self.kept[self.order]),
+            )
             return Space(NestedProgram(network.program), table, network.symmetry(design))
 
         return vars(self)["_once"](network := self._network(candidate), build)
@@ -105,7 +108,10 @@ class Problem:
         sites["latents"] = rng.normal(0, 0.1, shapes["latents"])
         members = np.eye(SLOTS)[design.classes]
         cells, totals, sizes = space.table.rows.rows.cells, space.table.rows.rows.totals, members.sum(0)
-        logs = np.log((cells / np.maximum(totals, 1)) @ members / np.maximum(sizes, 1) + distinct_rows(self.counts).pooled_mean[:, None] / 10)
+        logs = np.log(
+            (cells / np.maximum(totals, 1)) @ members / np.maximum(sizes, 1)
+            + distinct_rows(self.counts).pooled_mean[:, None] / 10
+        )
         sites["offsets"] = (logs - logs.mean(0)) @ design.contrasts.T
         if candidate.n_clusters > 1:
             sites["offset_scale"] = np.log(sites["offsets"][:, : candidate.n_clusters - 1].std() + OFF)

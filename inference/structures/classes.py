@@ -62,7 +62,10 @@ class ClassChain(Chain):
             log_odds += (1 - self.beta) * (np.log(odds) - np.sum(precision * change * (midway - mean), 0))
         # Barker's rule, unlike Metropolis's, does not swing between two equal classes for ever.
         moved = self.rng.random(len(old)) < expit(log_odds)
-        self.design, shift = design._replace(classes=np.where(moved, new, old)), np.pad((moved * change).ravel(), (first, 0))
+        self.design, shift = (
+            design._replace(classes=np.where(moved, new, old)),
+            np.pad((moved * change).ravel(), (first, 0)),
+        )
         self.position = at._replace(
             log_joint=at.log_joint + gains[moved].sum(),
             rows=np.where(moved, end.rows, at.rows),

@@ -63,12 +63,15 @@ class HeldOut(Ledger):
 
     def add(self, wanted: Mapping[Candidate, np.ndarray | None]) -> None:
         self.classes |= wanted
-        missing = [(own, fold) for own, fold in product(wanted, range(len(self.folds))) if fold not in self._scores.setdefault(own, {})]
+        missing = [
+            (own, fold)
+            for own, fold in product(wanted, range(len(self.folds)))
+            if fold not in self._scores.setdefault(own, {})
+        ]
         jobs = zip(missing, self.rng.spawn(len(missing)), strict=True)
         found = in_parallel(lambda job: self.score(*job[0], job[1]), jobs, "Predicting held-out rows")
         for (candidate, fold), scores in zip(missing, found, strict=True):
             self._scores[candidate][fold] = scores
-        if VERBOSE: print(f"  {time.process_time():.0f} CV", {k: f"{v:.0f}±{self.estimates().covariance.at[k,k]**.5:.0f}" for k, v in self.estimates().values.items()}, flush=True)
 
     def finish(self, candidates: list[Candidate]) -> None:
         wanted = {own: self.classes[own] for own in candidates if own not in self._finished}
@@ -77,10 +80,13 @@ class HeldOut(Ledger):
         self.start(wanted)
 
     def estimates(self) -> Estimates:
-        complete = {own.name: np.hstack(list(folds.values())) for own, folds in self._scores.items() if len(folds) == len(self.folds)}
+        complete = {
+            own.name: np.hstack(list(folds.values()))
+            for own, folds in self._scores.items()
+            if len(folds) == len(self.folds)
+        }
         scores, noise = (pd.DataFrame({name: own[k] for name, own in complete.items()}) for k in range(2))
         totals = scores.sum()
         # What all the models share, such as a row's depth, is no part of any comparison.
         covariance = len(scores) * scores.sub(scores[totals.idxmax()], axis=0).cov()
         return Estimates(totals, covariance + np.sum(noise[totals.idxmax()] ** 2))
-import os, time; VERBOSE = os.environ.get("V")

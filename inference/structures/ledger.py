@@ -29,7 +29,9 @@ class Ledger(ABC):
         self.chains: dict[Candidate, list[ClassChain]] = {}
 
     @staticmethod
-    def _warmed(problem: Problem, candidate: Candidate, classes: np.ndarray | None, rng: np.random.Generator) -> ClassChain:
+    def _warmed(
+        problem: Problem, candidate: Candidate, classes: np.ndarray | None, rng: np.random.Generator
+    ) -> ClassChain:
         chain = problem.start(candidate, classes, rng)
         chain.warm_up(_WARM_UP, TARGET_ACCEPT, TUNING_LENGTH)
         return chain
@@ -70,5 +72,3 @@ class Ledger(ABC):
     def confirm(self, candidate: Candidate) -> bool:
         """Have independent chains stand behind a candidate's value. Return whether that took any work."""
         return False
-
-

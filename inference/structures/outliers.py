@@ -23,7 +23,7 @@ def _suspects(counts: Counts, order: np.ndarray) -> np.ndarray:
     few, cells = int(np.clip(_FEW_SHARE * len(counts), 1, _MOST)), counts.matrix[order].toarray()
     mean = distinct_rows(counts).pooled_mean
     logs = np.log((cells + mean) / (cells.sum(1, keepdims=True) + 1) + 1 / np.median(counts.totals + 1))
-    logs = (logs - np.median(logs, 0))
+    logs = logs - np.median(logs, 0)
     # Among a fair sample of the rows, each is at most as near to its neighbours as among all.
     distances = np.partition(cdist(logs, logs[:2000]), few, 1)[:, few]
     furthest = np.argsort(-distances)[:few]

@@ -39,9 +39,11 @@ def best_partition(scores: np.ndarray, most: int, rng: np.random.Generator, *, s
     chosen = rng.permutation(len(scores))[:_MOST_ROWS]
     value, classes = _fitted(scores, np.ones((len(scores), 1)), spherical=spherical)
     found = [(value - _DOUBT, classes)]
+    if (most := min(most, len(chosen) // 2)) < 2 or not scores.std(0).all():
+        return classes
     for view in [scores] if spherical else [scores, scores / scores.std(0), *scores.T[..., None]]:
         tree = ward(view[chosen])
-        for size in range(2, 1 + min(most if view.shape[1] == scores.shape[1] else 3, len(chosen) // 2)):
+        for size in range(2, 1 + (most if view.shape[1] == scores.shape[1] else min(most, 3))):
             membership = np.zeros((len(scores), size))
             membership[chosen, fcluster(tree, size, "maxclust") - 1] = 1
             found.append(_fitted(scores, membership, spherical=spherical))

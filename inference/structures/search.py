@@ -1,15 +1,15 @@
 """Weigh one blob, clusters, factors and both.
 
 1. Set aside any outlying rows.
-2. Choose the scatters. Factors can stand in for any structure, so each scatter is tried with them. Zero inflation is
+2. Choose the scatters. Factors can stand in for any structure, so the scatters are tried with them. Zero inflation is
    kept if it wins by the margin, and a scatter is kept if it comes within reach of the best.
 3. Under each scatter that is kept, sample the other three structures. Clusters start from the rows' factor scores.
-4. While an error could change the verdict, and the budget lasts, anneal further where that narrows the error most.
+4. While an error could change the verdict, anneal further where that narrows the error most.
+5. If the budget cannot pay for that, weigh the same models by cross-validation.
 """
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,48 +17,23 @@ from scipy.special import logsumexp
 
 from ...data import Counts
 from ...models.parts.nested import SLOTS
-from ...models.parts.summaries import count_latents
 from ..comparing.rule import COMPLEXITY, MARGIN, Estimates, in_doubt, unbeaten
-from ..fitting.result import Fit
-from ..fitting.rows import Average
-from ..integrating.result import MarginalLikelihood
-from ..runtime import in_parallel
 from .annealed import Annealed
 from .candidates import SCATTERS, Candidate, Problem, in_hashed_order
 from .held_out import HeldOut
 from .ledger import Ledger
-from .outliers import find_outliers, log_prob_as_strays
+from .outliers import find_outliers
 from .partitions import best_partition
+from .weighed import REACH, Weighed, collect
 
-#: Nanoseconds of annealing beyond the first estimates, at an effort of one. It pays for at least this many moves.
-_BUDGET, _FEWEST_MOVES = 6e10, 6000
+#: Nanoseconds of annealing beyond the first estimates, at an effort of one, and the most cells on which that may do.
+_BUDGET, _ANNEALED_CELLS = 6e10, 19_000
 #: Of a table with more cells than this, chains see only a sample of the rows, but at least this many.
 _MOST_CELLS, _FEWEST_ROWS = 100_000, 1000
 #: The folds of cross-validation, and the held-out rows that are enough to choose the scatter and the structure by.
 _FOLDS, _ENOUGH_ROWS = 4, (25, 240)
 #: With a free covariance, a few rows can always be split into tight groups.
 _ROWS_A_CLUSTER = 10
-#: A scatter that is this many nats behind with factors could still lead without them.
-_REACH = 10.0
-#: The draws kept of a model that contends, and of the others.
-_DRAWS, _FEW_DRAWS = 96, 8
-
-
-class Weighed(NamedTuple):
-    """Each mapping is by model name."""
-
-    marginals: dict[str, MarginalLikelihood]
-    structures: dict[str, str]
-    log_prior: dict[str, float]
-    covariance: pd.DataFrame
-    sizes: dict[str, dict[str, int]]
-    outliers: pd.Index
-    criterion: str
-    notes: tuple[str, ...]
-
-
-class _Unaffordable(Exception):
-    """Annealing cannot settle a question within its budget."""
 
 
 def _choose_scatters(ledger: Ledger) -> list[Candidate]:
@@ -66,13 +41,12 @@ def _choose_scatters(ledger: Ledger) -> list[Candidate]:
     plain = Candidate(next(iter(SCATTERS)))
     ledger.compare(plain, inflated := plain._replace(zero_inflated=True))
     lead, error = ledger.estimates().difference(inflated.name, plain.name)
-    # Zero inflation includes the plain model, so where a computation is in doubt it is the safe choice.
     has_zeros = lead - (0 if ledger.refines else 2 * error) > MARGIN
     ledger.add(dict.fromkeys(networks := [Candidate(scatter, has_zeros) for scatter in SCATTERS]))
     estimates = ledger.estimates()
     best, *others = sorted(networks, key=lambda own: -estimates.values[own.name])
     leads = {own: estimates.difference(best.name, own.name) for own in others}
-    return [best, *(own for own, (lead, error) in leads.items() if ledger.refines and lead < _REACH + 2 * error)]
+    return [best, *(own for own, (lead, error) in leads.items() if ledger.refines and lead < REACH + 2 * error)]
 
 
 def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.ndarray | None]:
@@ -87,33 +61,39 @@ def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.nda
         if found.any():
             classes[kept] = found
         if found.any() or factors or found is tight:
-            starts.setdefault((factors, int(classes.max()) + 1), classes)
+            starts.setdefault((factors, max(int(classes.max()) + 1, 2)), classes)
     return starts
 
 
 def _by_structure(ledger: Ledger, candidates: Iterable[Candidate]) -> tuple[Estimates, pd.DataFrame]:
     """The structures' estimates, and the models' shares in them."""
-    groups, log_prior = (pd.Series({own.name: getattr(own, what) for own in candidates}) for what in ("structure", "log_prior"))
+    groups, log_prior = (
+        pd.Series({own.name: getattr(own, what) for own in candidates}) for what in ("structure", "log_prior")
+    )
     values, covariance = ledger.estimates()
     models = Estimates(values[groups.index], covariance.loc[groups.index, groups.index])
     averaged = models.averaged(groups, log_prior)
-    return averaged._replace(values=averaged.values + log_prior.groupby(groups).agg(logsumexp)), models.shares(groups, log_prior)
+    return averaged._replace(values=averaged.values + log_prior.groupby(groups).agg(logsumexp)), models.shares(
+        groups, log_prior
+    )
 
 
 def _sharpened(ledger: Ledger, candidates: list[Candidate]) -> bool:
     """Do the next piece of work that the verdict needs, if there is any."""
     structures, shares = _by_structure(ledger, candidates)
-    for rival, name in in_doubt(structures):
-        lead, error = structures.difference(rival, name)
+    if doubts := in_doubt(structures):
+        (rival, name), (lead, error) = doubts[0], structures.difference(*doubts[0])
         # A lead is seldom much nearer to the margin than a third of its error.
-        if not ledger.sharpen(shares[rival] - shares[name], max(abs(lead - MARGIN), error / 3, MARGIN) / 2):
-            raise _Unaffordable
-        return True
+        return ledger.sharpen(shares[rival] - shares[name], max(abs(lead - MARGIN), error / 3, MARGIN) / 2)
     leader = unbeaten(structures)[0]
     if ledger.confirm(max(candidates, key=lambda own: shares.at[own.name, leader])):
         return True
     # Richer structures include the leader, so its lead is over the others.
-    leads = [structures.difference(leader, own)[0] for own in COMPLEXITY if own != leader and COMPLEXITY[own] <= COMPLEXITY[leader]]
+    leads = [
+        structures.difference(leader, own)[0]
+        for own in COMPLEXITY
+        if own != leader and COMPLEXITY[own] <= COMPLEXITY[leader]
+    ]
     needed = max(MARGIN, min(leads, default=0) / 20)
     return structures.covariance.at[leader, leader] > needed**2 and ledger.sharpen(shares[leader], needed)
 
@@ -131,13 +111,6 @@ def _weigh(ledger: Ledger, networks: list[Candidate]) -> list[Candidate]:
     return [*networks, *wanted]
 
 
-def _annealed(problem: Problem, rng: np.random.Generator, effort: float) -> tuple[Ledger, list[Candidate]]:
-    ledger = Annealed(problem, rng, effort * _BUDGET)
-    if _FEWEST_MOVES * problem.move_work(Candidate("scaled")) > ledger.budget:
-        raise _Unaffordable
-    return ledger, _weigh(ledger, _choose_scatters(ledger))
-
-
 def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger, list[Candidate]]:
     # The folds depend on the rows' content alone, and not on the seed.
     rows = problem.order[problem.kept[problem.order]]
@@ -149,46 +122,21 @@ def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger
     return ledger, _weigh(ledger, networks)
 
 
-def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
-    """`width` multiplies the priors' scales."""
+def weigh_structures(
+    counts: Counts, seed: int, effort: float, width: float = 1.0, *, must_anneal: bool = False
+) -> Weighed:
+    """`width` multiplies the priors' scales. With `must_anneal`, the values are marginal likelihoods, however rough."""
     rng, table, notes = np.random.default_rng(seed), counts, []
-    if len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
+    if not must_anneal and len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
         table = counts[np.random.default_rng(0).choice(in_hashed_order(counts), size, replace=False)]
         notes.append(f"The models were fitted to {size:,} of the {len(counts):,} rows; a higher effort takes more.")
+    table.require_dense()
     outliers = find_outliers(table)
     problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
-    try:
-        if table is not counts:
-            raise _Unaffordable
-        ledger, candidates = _annealed(problem, rng, effort)
-    except _Unaffordable:
-        ledger, candidates = _cross_validated(problem, rng)
-
-    (values, covariance), names = ledger.estimates(), [own.name for own in candidates]
-    values += ledger.refines * log_prob_as_strays(table, outliers).sum()
-
-    contending = [own for own in candidates if values[own.name] > values[names].max() - _REACH - 2 * covariance.at[own.name, own.name] ** 0.5]
-    ledger.finish(contending)
-
-    def result(candidate: Candidate) -> tuple[MarginalLikelihood, dict[str, int]]:
-        name = candidate.name
-        draws = ledger.draws(candidate, _DRAWS if candidate in contending else _FEW_DRAWS)
-        model, sites, _ = problem.centre(candidate, draws[0])
-        fit = Fit(model, table.categories, sites, "posterior", seed=seed, counts=table)
-        error, average = math.sqrt(covariance.at[name, name]), Average([problem.member(candidate, draw) for own in draws for draw in own], table.categories)
-        known = (chain := ledger.chains[candidate][0]).space.layout.unflatten(chain.information)["bias"]
-        latents = count_latents(np.array([draw["loadings"] for own in draws for draw in own]), known, len(table))
-        sizes = {"clusters": candidate.n_clusters, "latents": round(np.median(latents)) * candidate.factors}
-        return MarginalLikelihood(float(values[name]), error, ledger.method, True, fit, seed, {}, average), sizes
-
-    marginals, sizes = (dict(zip(names, own, strict=True)) for own in zip(*in_parallel(result, candidates), strict=True))
-    return Weighed(
-        marginals,
-        {own.name: own.structure for own in candidates},
-        {own.name: own.log_prior for own in candidates},
-        covariance.loc[names, names],
-        sizes,
-        table.rows[outliers],
-        "marginal likelihood" if ledger.refines else ledger.method,
-        tuple(notes),
-    )
+    if must_anneal or (table is counts and math.prod(table.shape) <= max(effort, 1) * _ANNEALED_CELLS):
+        ledger: Ledger = Annealed(problem, rng, effort * _BUDGET)
+        candidates = _weigh(ledger, _choose_scatters(ledger))
+        # Too few rows leave nothing to hold out, and then the verdict stays undecided.
+        if must_anneal or len(table) < _ENOUGH_ROWS[0] or not in_doubt(_by_structure(ledger, candidates)[0]):
+            return collect(ledger, candidates, seed, notes)
+    return collect(*_cross_validated(problem, rng), seed, notes)

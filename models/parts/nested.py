@@ -40,8 +40,8 @@ def contrasts(n_clusters: int) -> np.ndarray:
 class NestedProgram(Program):
     """A network whose rows also have classes: η_j = D_class(j) + W x_j, given the classes.
 
-    D_ci ~ N(0, (σ λ_i)²) around the clusters' mean, with σ and λ learnt as the scales of W are. The clusters share their
-    scatter and their loadings, so they must differ in their means. The weights are Dirichlet(1, …, 1).
+    D_ci ~ N(0, (σ λ_i)²) around the clusters' mean, with σ and λ learnt as the scales of W are. The clusters share
+    their scatter and their loadings, so they must differ in their means. The weights are Dirichlet(1, …, 1).
     """
 
     network: FactoryProgram
@@ -73,6 +73,18 @@ class NestedProgram(Program):
         rows = rows._replace(rows=rows.rows._replace(covariates=known))
         log_probs = self.network.rows.log_prob(params | {"effects": params.pop("offsets")}, rows)
         numpyro.factor("counts", rows.multiplicity * log_probs + log_weights[design.classes])
+
+    def words(self, *, factors: bool) -> dict[str, str]:
+        """The priors of clusters, with or without factors."""
+        of_factors = (
+            "loadings",
+            "shape_exponent",
+            "weight_scale",
+            "weight_decay",
+            "category_spread",
+            "log_category_scale",
+        )
+        return {name: text for name, text in self.declare(None).words.items() if factors or name not in of_factors}
 
     def as_mixture(self, sites: Params, n_clusters: int) -> Params:
         """The parameters of a mixture of these networks that gives every row the same probability."""

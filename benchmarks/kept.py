@@ -10,13 +10,12 @@ import optax
 import dicefactory as dice
 from dicefactory.inference.core.batches import Joint
 from dicefactory.inference.core.density import Density
-from dicefactory.inference.core.target import Resident
 from dicefactory.inference.core.tracing import log_joint
 from dicefactory.inference.fitting.climb import climb
 from dicefactory.inference.integrating import annealing, routes
 from dicefactory.inference.peaks import find_peaks
-from dicefactory.inference.sampling.hmc import _Chain
-from dicefactory.models.kernels.compiling import in_single
+from dicefactory.inference.sampling.chain import Chain
+from dicefactory.inference.sampling.trajectory import Space
 
 TWINS, RNG = dice.example("twins"), np.random.default_rng(0)
 
@@ -53,16 +52,18 @@ def sampler():
     """Milliseconds a leapfrog step for a scaled network, against the float64 value and gradient that NUTS takes."""
     density = Density.of(dice.DensityNetwork(scatter="scaled"), TWINS)
     joint = Joint.with_latents(density, None)
-    chain = _Chain(joint, Resident(in_single(joint.table.arrays)), start_of(density), RNG)
+    space = Space(density.target.program, jax.device_get(joint.table.arrays), density.target.symmetry)
+    sites = density.layout.unflatten(start_of(density))
+    chain = Chain(space, space.table.design, sites, np.full(space.layout.size, float(len(TWINS))), RNG)
     stock = jax.jit(
         jax.value_and_grad(partial(log_joint, density.target.program, joint.table.arrays, joint.layout, frame=None))
     )
-    stock(chain.point)
+    stock(chain.position.point)
     start = time.perf_counter()
-    chain._leap(0 * chain.scales, 200, 0.01)
+    chain._leap(chain.position.point, 0 * chain._mass, 0 * chain._mass, 200)
     middle = time.perf_counter()
     for _ in range(200):
-        jax.block_until_ready(stock(chain.point))
+        jax.block_until_ready(stock(chain.position.point))
     print(f"HMC: {5 * (middle - start):.2f} ms a step; stock: {5 * (time.perf_counter() - middle):.2f} ms")
 
 

@@ -162,8 +162,8 @@ class Chain:
     def _learn_scales(self, moments: Moments, step: float, rate: float | np.ndarray) -> None:
         """Move the masses towards those under which every coordinate's gradient changes equally fast.
 
-        That equilibrates the Hessian, and works far from the bulk too. Marginal widths would be wider where a site trades
-        off with others, and would cut the step size to a third.
+        That equilibrates the Hessian, and works far from the bulk too. Marginal widths would be wider where a site
+        trades off with others, and would cut the step size to a third.
         """
         excess = moments.response / (self._mass * step**2 * moments.travel + 1e-300)
         self._mass = self._mass * np.sqrt(1 + rate * (np.minimum(excess, 16) - 1))

@@ -1,7 +1,8 @@
 """A model's posterior by Hamiltonian Monte Carlo, with the rows' latents as sites."""
 
+from collections.abc import Iterator
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,25 +21,36 @@ class Draws(NamedTuple):
     information: np.ndarray  # what the rows tell of each site, given their latents
 
 
-def sample(joint: Joint, chains: int, settings: Settings, rng: np.random.Generator) -> Draws:
-    """Each chain sets out from another start and tunes itself, so that agreement between chains means something."""
+def sample(joint: Joint, n_chains: int, settings: Settings, rng: np.random.Generator) -> Iterator[Draws]:
+    """The draws asked for; and each time that more are wanted, as many again from a run that is three times as long.
+
+    Each chain sets out from another start and tunes itself, so that agreement between chains means something.
+    """
     target = joint.density.target
-    space = Space(target.program, jax.device_get(joint.table.arrays), target.symmetry)
-    starts, size = islice(cycle(starting_points(joint.density, rng)), chains), target.layout.size
+    space, size = Space(target.program, jax.device_get(joint.table.arrays), target.symmetry), target.layout.size
     # Until the gradients say otherwise, each row tells a little of every site.
     information = np.full(space.layout.size, float(len(target.counts)))
 
-    def run(job: tuple[np.ndarray, np.random.Generator]) -> Draws:
+    def start(job: tuple[np.ndarray, np.random.Generator]) -> Chain:
         chain = Chain(space, space.table.design, target.layout.unflatten(job[0]), information, job[1])
         chain.settle(SETTLING)
         chain.warm_up(settings.warmup, settings.target_accept)
-        flats, statistics = [], []
+        return chain
+
+    def run(chain: Chain) -> list[dict[str, Any]]:
+        """Each draw keeps the last of its moves, and any divergence among them."""
+        draws = []
         for done in range(settings.draws):
             report(f"Sampling {target.model.name}", done, settings.draws)
-            statistics.append(chain.move().statistics)
-            flats.append(chain.position.sites[:size].copy())
-        by_name = {name: np.array([each[name] for each in statistics]) for name in statistics[0]}
-        return Draws(np.array(flats), by_name, chain.information[:size])
+            moves = [chain.move().statistics for _ in range(thinning)]
+            diverging = any(move["diverging"] for move in moves)
+            draws.append(moves[-1] | {"diverging": diverging, "flat": chain.position.sites[:size].copy()})
+        return draws
 
-    draws = jax.tree.map(lambda *parts: np.stack(parts), *in_parallel(run, zip(starts, rng.spawn(chains), strict=True)))
-    return draws._replace(information=draws.information.mean(0))
+    starts = islice(cycle(starting_points(joint.density, rng)), n_chains)
+    chains, thinning = in_parallel(start, zip(starts, rng.spawn(n_chains), strict=True)), 1
+    while True:
+        draws = in_parallel(run, chains)
+        by_name = {name: np.array([[draw[name] for draw in own] for own in draws]) for name in draws[0][0]}
+        yield Draws(by_name.pop("flat"), by_name, np.mean([chain.information[:size] for chain in chains], 0))
+        thinning *= 3

@@ -23,7 +23,7 @@ from ..peaks import Peak, nearest_peak
 from ..runtime import in_background, report
 from ..variational import approximate, weighted_draws
 from . import hmc, nuts
-from .diagnostics import check_mixing, stamped
+from .diagnostics import MAX_R_HAT, MIN_ESS, check_convergence, stamped
 from .nuts import Settings
 from .tree import build_tree, relabelled
 
@@ -31,11 +31,12 @@ from .tree import build_tree, relabelled
 _MAX_PARETO_K = 0.7
 #: Nanoseconds a gradient beyond which NUTS, with the rows' latents integrated out, would take minutes.
 _SLOW_GRADIENT = 1e6
-#: The default run, and the largest R-hat that it may have.
-_USUAL, _R_HAT_LIMIT = Settings(500, 1000, 0.9), 1.01
-#: Beyond this many nanoseconds a gradient, that run of HMC would take minutes. A shorter one is the default there, and
-#: its R-hat is the largest of thousands.
-_SLOW_LEAP, _SHORT, _SHORT_R_HAT_LIMIT = 1e5, _USUAL._replace(warmup=200, draws=250), 1.05
+#: The default run.
+_USUAL = Settings(500, 1000, 0.9)
+#: Beyond this many nanoseconds a gradient, that run of HMC would take minutes, so it first tries a shorter one.
+_SLOW_LEAP, _SHORT = 1e5, _USUAL._replace(warmup=150, draws=250)
+#: A default run of HMC that has not converged is lengthened, up to this many nanoseconds a gradient times moves.
+_PATIENCE = 7e9
 
 
 def posterior(
@@ -65,8 +66,9 @@ def posterior(
         SVI fits a Gaussian to the heaviest optimum. Its draws are independent, and are dealt into `chains`
         only so that ArviZ accepts them; its check is ``attrs["pareto_k"]``, not R-hat.
     draws, warmup, chains : int
-        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or to 250 and 200 for HMC on
-        a table of over about 2,000 cells.
+        `draws` and `warmup` are for each chain. They default to 1,000 and 500, or to 250 and 150 for HMC on
+        a table of over about 2,000 cells. If `draws` is not given and HMC has not converged, it runs on and thins its
+        draws, for up to about a minute.
     target_accept : float
         Raise it towards 1 to remove divergences.
     seed : int
@@ -105,7 +107,7 @@ def posterior(
         **{name: value for name, value in given.items() if value is not None}
     )
     if joint:
-        tree = _sample_with_latents(joint, chains, settings, _SHORT_R_HAT_LIMIT if short else _R_HAT_LIMIT, seed)
+        tree = _sample_with_latents(joint, chains, settings, _PATIENCE if draws is None else 0, seed)
     else:
         peaks = peaks_or_bulk(density, partial(fit_model, model, table, "map", seed), seed)
         tree = sample_peaks(peaks, method, chains, settings, seed)
@@ -114,12 +116,18 @@ def posterior(
     return tree
 
 
-def _sample_with_latents(joint: Joint, chains: int, settings: Settings, r_hat_limit: float, seed: int) -> xr.DataTree:
+def _sample_with_latents(joint: Joint, chains: int, settings: Settings, patience: float, seed: int) -> xr.DataTree:
     target, rng = joint.density.target, np.random.default_rng(seed)
-    with in_background(lambda: import_module("arviz_stats.base")):  # slow to import
-        flats, statistics, information = hmc.sample(joint, chains, settings, rng)
-    tree = build_tree(target, relabelled(target, flats), statistics, lambda: information, rng)
-    return _stamped(tree, target, "hmc", seed, *_check_chains(tree, r_hat_limit))
+    runs, work = hmc.sample(joint, chains, settings, rng), (joint.work + 5 * _SLOW_LEAP) * chains * settings.draws
+    while True:
+        with in_background(lambda: import_module("arviz_stats.base")):  # slow to import
+            draws = next(runs)
+        tree = build_tree(
+            target, relabelled(target, draws.flats), draws.statistics, partial(np.array, draws.information), rng
+        )
+        checks, problems = _check_chains(tree)
+        if (work := 3 * work) > patience or (checks["r_hat"] <= MAX_R_HAT and checks["ess"] >= MIN_ESS):
+            return _stamped(tree, target, "hmc", seed, checks, problems)
 
 
 def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: Settings, seed: int) -> xr.DataTree:
@@ -139,7 +147,7 @@ def sample_peaks(peaks: list[Peak], method: str, chains: int, settings: Settings
 
     information = partial(density.information, peaks[0].gaussian.mean)
     tree = build_tree(density.target, relabelled(density.target, flats), statistics, information, rng)
-    checked = _check_approximation(tree, settled) if "log_weight" in statistics else _check_chains(tree, _R_HAT_LIMIT)
+    checked = _check_approximation(tree, settled) if "log_weight" in statistics else _check_chains(tree)
     return _stamped(tree, density.target, method, seed, *checked)
 
 
@@ -149,17 +157,17 @@ def _stamped(
     return stamped(tree, target.model.name, target.model.summary.priors(), method, seed, checks, problems)
 
 
-def _check_chains(tree: xr.DataTree, r_hat_limit: float) -> tuple[dict[str, Any], list[str]]:
+def _check_chains(tree: xr.DataTree) -> tuple[dict[str, Any], list[str]]:
     problems, statistics = [], tree["sample_stats"].dataset
     if divergences := int(statistics["diverging"].sum()):
         problems.append(f"{divergences} transitions diverged; raise target_accept.")
-    r_hat, unmixed = check_mixing(tree, r_hat_limit)
+    checks, unmixed = check_convergence(tree)
     problems += unmixed
     if unmixed and "optimum" in statistics:
         homes = [int(np.bincount(chain).argmax()) for chain in statistics["optimum"].values]
         if len(set(homes)) > 1:
             problems.append(f"The chains sit in different optima, {homes}; marginal_likelihood weighs them.")
-    return {"r_hat": r_hat, "divergences": divergences}, problems
+    return checks | {"divergences": divergences}, problems
 
 
 def _check_approximation(tree: xr.DataTree, settled: bool) -> tuple[dict[str, Any], list[str]]:

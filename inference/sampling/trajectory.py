@@ -21,8 +21,8 @@ from ..core.tracing import Frame, Layout, layout_of, log_joint, moments_in, run_
 
 #: Rows with a larger total need float64 for their gradients too.
 _SINGLE_BELOW = 1e6
-#: The three-stage integrator of Blanes, Casas and Sanz-Serna (2014): the drift before each kick, and the kicks, in steps.
-#: In thousands of dimensions its steps can be several times as long as a leapfrog's.
+#: The three-stage integrator of Blanes, Casas and Sanz-Serna (2014): the drift before each kick, and the kicks, in
+#: steps. In thousands of dimensions its steps can be longer than a leapfrog's.
 _DRIFT, _KICK = 0.11888010966548, 0.29619504261126
 _DRIFTS, _KICKS = 3 * np.array([[2 * _DRIFT, 0.5 - _DRIFT, 0.5 - _DRIFT], [_KICK, 1 - 2 * _KICK, _KICK]])
 

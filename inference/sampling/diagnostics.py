@@ -29,12 +29,6 @@ def check_convergence(tree: xr.DataTree) -> tuple[dict[str, float], list[str]]:
     return {"r_hat": r_hat, "ess": ess}, [f"{sentence[0].upper()}{sentence[1:]}; take more draws."] if faults else []
 
 
-def check_mixing(tree: xr.DataTree, limit: float = MAX_R_HAT) -> tuple[float, list[str]]:
-    """The posterior's largest R-hat, and a sentence if it is past the `limit`."""
-    r_hat = _largest_r_hat(tree)
-    return r_hat, [f"R-hat reaches {r_hat:.3f}; take more draws."] * (r_hat > limit)
-
-
 def _varying(tree: xr.DataTree) -> Iterator[np.ndarray]:
     """Each variable as (chain, draw, entry), without its constant entries. A single chain is cut in two.
 

@@ -36,6 +36,7 @@ class HeldOut(Ledger):
         super().__init__(problem, rng)
         self.folds = folds
         self.classes: dict[Candidate, np.ndarray | None] = {}
+        self._finished: set[Candidate] = set()
         self._scores: dict[Candidate, dict[int, np.ndarray]] = {}
 
     def score(self, candidate: Candidate, fold: int, rng: np.random.Generator) -> np.ndarray:
@@ -43,6 +44,8 @@ class HeldOut(Ledger):
         problem, held = self.problem, self.folds[fold]
         training = replace(problem, kept=problem.kept & ~np.isin(np.arange(len(problem.kept)), held))
         chain = self._warmed(training, candidate, self.classes.get(candidate), rng)
+        if fold == 0:  # it will do for a candidate that loses
+            self.chains[candidate] = [chain]
         # Every candidate is scored as a mixture of networks, so that all of one scatter share compiled code.
         network, test = candidate._replace(factors=True, n_clusters=1).model(), problem.counts[held]
         parts = network.rows.parts(test, network.design(test))
@@ -60,18 +63,30 @@ class HeldOut(Ledger):
 
     def add(self, wanted: Mapping[Candidate, np.ndarray | None]) -> None:
         self.classes |= wanted
-        missing = [(own, fold) for own, fold in product(wanted, range(len(self.folds))) if fold not in self._scores.setdefault(own, {})]
+        missing = [
+            (own, fold)
+            for own, fold in product(wanted, range(len(self.folds)))
+            if fold not in self._scores.setdefault(own, {})
+        ]
         jobs = zip(missing, self.rng.spawn(len(missing)), strict=True)
         found = in_parallel(lambda job: self.score(*job[0], job[1]), jobs, "Predicting held-out rows")
         for (candidate, fold), scores in zip(missing, found, strict=True):
             self._scores[candidate][fold] = scores
-        if VERBOSE: print(f"  {time.process_time():.0f} CV", {k: f"{v:.0f}±{self.estimates().covariance.at[k,k]**.5:.0f}" for k, v in self.estimates().values.items()}, flush=True)
+
+    def finish(self, candidates: list[Candidate]) -> None:
+        wanted = {own: self.classes[own] for own in candidates if own not in self._finished}
+        self._finished |= set(wanted)
+        self.chains |= {own: [] for own in wanted}
+        self.start(wanted)
 
     def estimates(self) -> Estimates:
-        complete = {own.name: np.hstack(list(folds.values())) for own, folds in self._scores.items() if len(folds) == len(self.folds)}
+        complete = {
+            own.name: np.hstack(list(folds.values()))
+            for own, folds in self._scores.items()
+            if len(folds) == len(self.folds)
+        }
         scores, noise = (pd.DataFrame({name: own[k] for name, own in complete.items()}) for k in range(2))
         totals = scores.sum()
         # What all the models share, such as a row's depth, is no part of any comparison.
         covariance = len(scores) * scores.sub(scores[totals.idxmax()], axis=0).cov()
         return Estimates(totals, covariance + np.sum(noise[totals.idxmax()] ** 2))
-import os, time; VERBOSE = os.environ.get("V")

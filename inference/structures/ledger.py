@@ -29,7 +29,9 @@ class Ledger(ABC):
         self.chains: dict[Candidate, list[ClassChain]] = {}
 
     @staticmethod
-    def _warmed(problem: Problem, candidate: Candidate, classes: np.ndarray | None, rng: np.random.Generator) -> ClassChain:
+    def _warmed(
+        problem: Problem, candidate: Candidate, classes: np.ndarray | None, rng: np.random.Generator
+    ) -> ClassChain:
         chain = problem.start(candidate, classes, rng)
         chain.warm_up(_WARM_UP, TARGET_ACCEPT, TUNING_LENGTH)
         return chain
@@ -55,12 +57,18 @@ class Ledger(ABC):
     @abstractmethod
     def estimates(self) -> Estimates: ...
 
+    def compare(self, simpler: Candidate, richer: Candidate) -> None:
+        """Take two new candidates, of which only the difference matters for now."""
+        self.add(dict.fromkeys([simpler, richer]))
+
     def sharpen(self, contrast: pd.Series, needed: float) -> bool:
         """Narrow the error of a weighted sum of the values, unless the error that is `needed` is out of reach."""
         return False
 
+    def finish(self, candidates: list[Candidate]) -> None:
+        """Make sure that these candidates' chains have seen every row."""
+        return
+
     def confirm(self, candidate: Candidate) -> bool:
         """Have independent chains stand behind a candidate's value. Return whether that took any work."""
         return False
-
-

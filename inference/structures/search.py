@@ -1,15 +1,15 @@
 """Weigh one blob, clusters, factors and both.
 
 1. Set aside any outlying rows.
-2. Choose the scatters. Factors can stand in for any structure, so each scatter is tried with them. Zero inflation is
+2. Choose the scatters. Factors can stand in for any structure, so the scatters are tried with them. Zero inflation is
    kept if it wins by the margin, and a scatter is kept if it comes within reach of the best.
 3. Under each scatter that is kept, sample the other three structures. Clusters start from the rows' factor scores.
-4. While an error could change the verdict, and the budget lasts, anneal further where that narrows the error most.
+4. While an error could change the verdict, anneal further where that narrows the error most.
+5. If the budget cannot pay for that, weigh the same models by cross-validation.
 """
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,87 +17,43 @@ from scipy.special import logsumexp
 
 from ...data import Counts
 from ...models.parts.nested import SLOTS
-from ...models.parts.summaries import count_latents
-from ..comparing.rule import MARGIN, Estimates, in_doubt
-from ..fitting.result import Fit
-from ..fitting.rows import Average
-from ..integrating.result import MarginalLikelihood
-from ..runtime import in_parallel
+from ..comparing.rule import COMPLEXITY, MARGIN, Estimates, in_doubt, unbeaten
 from .annealed import Annealed
 from .candidates import SCATTERS, Candidate, Problem, in_hashed_order
 from .held_out import HeldOut
 from .ledger import Ledger
-from .outliers import find_outliers, log_prob_as_strays
+from .outliers import find_outliers
 from .partitions import best_partition
+from .weighed import REACH, Weighed, collect
 
-#: Nanoseconds of annealing beyond the first estimates, at an effort of one. It pays for at least this many moves.
-_BUDGET, _FEWEST_MOVES = 8e10, 3000
+#: Nanoseconds of annealing beyond the first estimates, at an effort of one, and the most cells on which that may do.
+_BUDGET, _ANNEALED_CELLS = 6e10, 19_000
 #: Of a table with more cells than this, chains see only a sample of the rows, but at least this many.
 _MOST_CELLS, _FEWEST_ROWS = 100_000, 1000
-#: The folds of cross-validation, and the rows that are enough to choose the scatters by.
-_FOLDS, _ENOUGH_ROWS = 4, 50
-#: A scatter that is this many nats behind with factors could still lead without them.
-_REACH = 10.0
-#: The draws kept of a model that contends, and of the others.
-_DRAWS, _FEW_DRAWS = 96, 8
-
-
-class Weighed(NamedTuple):
-    """Each mapping is by model name."""
-
-    marginals: dict[str, MarginalLikelihood]
-    structures: dict[str, str]
-    log_prior: dict[str, float]
-    covariance: pd.DataFrame
-    sizes: dict[str, dict[str, int]]
-    outliers: pd.Index
-    criterion: str
-    notes: tuple[str, ...]
-
-
-class _Unaffordable(Exception):
-    """Annealing cannot settle a question within its budget."""
-
-
-def _needed(lead: float, error: float, threshold: float) -> float:
-    """The error that would settle which side of a threshold a lead is on, if the lead is as near to it as it may well be."""
-    return max(abs(lead - threshold) - error, threshold) / 2
-
-
-def _lead(ledger: Ledger, first: Candidate, second: Candidate, threshold: float) -> tuple[float, bool]:
-    """The most that the first can be said to lead by, and whether it is clear enough which side of the threshold that is."""
-    while True:
-        lead, error = ledger.estimates().difference(first.name, second.name)
-        clear, contrast = 2 * error < max(abs(lead - threshold), threshold), pd.Series({first.name: 1, second.name: -1})
-        if clear or not ledger.sharpen(contrast, _needed(lead, error, threshold)):
-            return lead - 2 * error, clear
+#: The folds of cross-validation, and the held-out rows that are enough to choose the scatter and the structure by.
+_FOLDS, _ENOUGH_ROWS = 4, (25, 240)
+#: With a free covariance, a few rows can always be split into tight groups.
+_ROWS_A_CLUSTER = 10
 
 
 def _choose_scatters(ledger: Ledger) -> list[Candidate]:
     """The networks whose scatters are kept, the best first."""
-    first, *others = map(Candidate, SCATTERS)
-
-    def with_zeros_if_needed(plain: Candidate) -> Candidate:
-        ledger.add(dict.fromkeys([plain, inflated := plain._replace(zero_inflated=True)]))
-        lead, clear = _lead(ledger, inflated, plain, MARGIN)
-        if ledger.refines and not clear:
-            raise _Unaffordable
-        return inflated if lead > MARGIN else plain
-
-    def within_reach(rival: Candidate, leader: Candidate) -> bool:
-        ledger.add({rival: None})
-        return _lead(ledger, leader, rival, _REACH)[0] < _REACH
-
-    chosen = [best := with_zeros_if_needed(first)]
-    chosen += [with_zeros_if_needed(own) for own in others if within_reach(own._replace(zero_inflated=best.zero_inflated), best)]
-    best = max(chosen, key=lambda own: ledger.estimates().values[own.name])
-    return [best, *(own for own in chosen if own != best and ledger.refines and within_reach(own, best))]
+    plain = Candidate(next(iter(SCATTERS)))
+    ledger.compare(plain, inflated := plain._replace(zero_inflated=True))
+    lead, error = ledger.estimates().difference(inflated.name, plain.name)
+    has_zeros = lead - (0 if ledger.refines else 2 * error) > MARGIN
+    ledger.add(dict.fromkeys(networks := [Candidate(scatter, has_zeros) for scatter in SCATTERS]))
+    estimates = ledger.estimates()
+    best, *others = sorted(networks, key=lambda own: -estimates.values[own.name])
+    leads = {own: estimates.difference(best.name, own.name) for own in others}
+    return [best, *(own for own, (lead, error) in leads.items() if ledger.refines and lead < REACH + 2 * error)]
 
 
 def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.ndarray | None]:
     """The classes to start from, by whether there are factors and by the number of clusters."""
     scores, kept = ledger.chains[network][0].scores(), ledger.problem.kept[ledger.problem.order]
-    tight, loose = (best_partition(scores[kept], SLOTS, ledger.rng, spherical=own) for own in (True, False))
+    tight = best_partition(scores[kept], SLOTS, ledger.rng, spherical=True)
+    loose = best_partition(scores[kept], min(SLOTS, 1 + len(kept) // _ROWS_A_CLUSTER), ledger.rng, spherical=False)
     starts: dict[tuple[bool, int], np.ndarray | None] = {(False, 1): None}
     for factors, found in ((False, tight), (False, loose), (True, loose)):
         # Where the scores show no clusters, the chain weighs those that are too faint to see.
@@ -105,30 +61,40 @@ def _starts(ledger: Ledger, network: Candidate) -> dict[tuple[bool, int], np.nda
         if found.any():
             classes[kept] = found
         if found.any() or factors or found is tight:
-            starts.setdefault((factors, int(classes.max()) + 1), classes)
+            starts.setdefault((factors, max(int(classes.max()) + 1, 2)), classes)
     return starts
 
 
 def _by_structure(ledger: Ledger, candidates: Iterable[Candidate]) -> tuple[Estimates, pd.DataFrame]:
     """The structures' estimates, and the models' shares in them."""
-    groups, log_prior = (pd.Series({own.name: getattr(own, what) for own in candidates}) for what in ("structure", "log_prior"))
+    groups, log_prior = (
+        pd.Series({own.name: getattr(own, what) for own in candidates}) for what in ("structure", "log_prior")
+    )
     values, covariance = ledger.estimates()
     models = Estimates(values[groups.index], covariance.loc[groups.index, groups.index])
     averaged = models.averaged(groups, log_prior)
-    return averaged._replace(values=averaged.values + log_prior.groupby(groups).agg(logsumexp)), models.shares(groups, log_prior)
+    return averaged._replace(values=averaged.values + log_prior.groupby(groups).agg(logsumexp)), models.shares(
+        groups, log_prior
+    )
 
 
 def _sharpened(ledger: Ledger, candidates: list[Candidate]) -> bool:
     """Do the next piece of work that the verdict needs, if there is any."""
     structures, shares = _by_structure(ledger, candidates)
-    for rival, name in in_doubt(structures):
-        if not ledger.sharpen(shares[rival] - shares[name], _needed(*structures.difference(rival, name), MARGIN)):
-            raise _Unaffordable
-        return True
-    leader, second = structures.values.nlargest(2).index
+    if doubts := in_doubt(structures):
+        (rival, name), (lead, error) = doubts[0], structures.difference(*doubts[0])
+        # A lead is seldom much nearer to the margin than a third of its error.
+        return ledger.sharpen(shares[rival] - shares[name], max(abs(lead - MARGIN), error / 3, MARGIN) / 2)
+    leader = unbeaten(structures)[0]
     if ledger.confirm(max(candidates, key=lambda own: shares.at[own.name, leader])):
         return True
-    needed = max(MARGIN, structures.difference(leader, second)[0] / 20)
+    # Richer structures include the leader, so its lead is over the others.
+    leads = [
+        structures.difference(leader, own)[0]
+        for own in COMPLEXITY
+        if own != leader and COMPLEXITY[own] <= COMPLEXITY[leader]
+    ]
+    needed = max(MARGIN, min(leads, default=0) / 20)
     return structures.covariance.at[leader, leader] > needed**2 and ledger.sharpen(shares[leader], needed)
 
 
@@ -145,62 +111,32 @@ def _weigh(ledger: Ledger, networks: list[Candidate]) -> list[Candidate]:
     return [*networks, *wanted]
 
 
-def _annealed(problem: Problem, rng: np.random.Generator, effort: float) -> tuple[Ledger, list[Candidate]]:
-    ledger = Annealed(problem, rng, effort * _BUDGET)
-    if _FEWEST_MOVES * problem.move_work(Candidate("scaled")) > ledger.budget:
-        raise _Unaffordable
-    return ledger, _weigh(ledger, _choose_scatters(ledger))
-
-
 def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger, list[Candidate]]:
     # The folds depend on the rows' content alone, and not on the seed.
     rows = problem.order[problem.kept[problem.order]]
     folds = [rows[start::_FOLDS] for start in range(min(_FOLDS, len(rows)))]
-    networks = _choose_scatters(ledger := HeldOut(problem, rng, folds[: math.ceil(_ENOUGH_ROWS / len(folds[0]))]))
-    ledger.folds = folds
-    ledger.start(dict.fromkeys(networks))
-    candidates = _weigh(ledger, networks)
-    ledger.start({own: ledger.classes[own] for own in candidates if own not in networks})
-    return ledger, candidates
+    few, enough = (folds[: math.ceil(size / len(folds[0]))] for size in _ENOUGH_ROWS)
+    networks = _choose_scatters(ledger := HeldOut(problem, rng, few))
+    ledger.folds = enough
+    ledger.finish(networks)
+    return ledger, _weigh(ledger, networks)
 
 
-def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
-    """`width` multiplies the priors' scales."""
+def weigh_structures(
+    counts: Counts, seed: int, effort: float, width: float = 1.0, *, must_anneal: bool = False
+) -> Weighed:
+    """`width` multiplies the priors' scales. With `must_anneal`, the values are marginal likelihoods, however rough."""
     rng, table, notes = np.random.default_rng(seed), counts, []
-    if len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
+    if not must_anneal and len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
         table = counts[np.random.default_rng(0).choice(in_hashed_order(counts), size, replace=False)]
         notes.append(f"The models were fitted to {size:,} of the {len(counts):,} rows; a higher effort takes more.")
+    table.require_dense()
     outliers = find_outliers(table)
     problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
-    try:
-        if table is not counts:
-            raise _Unaffordable
-        ledger, candidates = _annealed(problem, rng, effort)
-    except _Unaffordable:
-        ledger, candidates = _cross_validated(problem, rng)
-
-    (values, covariance), names = ledger.estimates(), [own.name for own in candidates]
-    values += log_prob_as_strays(table, outliers).sum()
-
-    def result(candidate: Candidate) -> tuple[MarginalLikelihood, dict[str, int]]:
-        name = candidate.name
-        draws = ledger.draws(candidate, _DRAWS if values[name] > values[names].max() - _REACH else _FEW_DRAWS)
-        model, sites, _ = problem.centre(candidate, draws[0])
-        fit = Fit(model, table.categories, sites, "posterior", seed=seed, counts=table)
-        error, average = math.sqrt(covariance.at[name, name]), Average([problem.member(candidate, draw) for own in draws for draw in own], table.categories)
-        known = (chain := ledger.chains[candidate][0]).space.layout.unflatten(chain.information)["bias"]
-        latents = count_latents(np.array([draw["loadings"] for own in draws for draw in own]), known, len(table))
-        sizes = {"clusters": candidate.n_clusters, "latents": round(np.median(latents)) * candidate.factors}
-        return MarginalLikelihood(float(values[name]), error, ledger.method, True, fit, seed, {}, average), sizes
-
-    marginals, sizes = (dict(zip(names, own, strict=True)) for own in zip(*in_parallel(result, candidates), strict=True))
-    return Weighed(
-        marginals,
-        {own.name: own.structure for own in candidates},
-        {own.name: own.log_prior for own in candidates},
-        covariance.loc[names, names],
-        sizes,
-        table.rows[outliers],
-        "marginal likelihood" if ledger.refines else ledger.method,
-        tuple(notes),
-    )
+    if must_anneal or (table is counts and math.prod(table.shape) <= max(effort, 1) * _ANNEALED_CELLS):
+        ledger: Ledger = Annealed(problem, rng, effort * _BUDGET)
+        candidates = _weigh(ledger, _choose_scatters(ledger))
+        # Too few rows leave nothing to hold out, and then the verdict stays undecided.
+        if must_anneal or len(table) < _ENOUGH_ROWS[0] or not in_doubt(_by_structure(ledger, candidates)[0]):
+            return collect(ledger, candidates, seed, notes)
+    return collect(*_cross_validated(problem, rng), seed, notes)

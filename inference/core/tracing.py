@@ -42,7 +42,7 @@ class Layout:
     def unflatten(self, point: Any) -> Params:
         # Under JAX a split's derivative is one concatenation, where slices would each be padded and added.
         ends = np.cumsum([math.prod(shape) for _, shape in self.shapes], dtype=int)
-        parts = (np if isinstance(point, np.ndarray) else jnp).split(point, ends[:-1], axis=-1)
+        parts = (np if isinstance(point, np.ndarray) else jnp).split(point, ends[:-1], axis=-1)[: len(ends)]
         return {
             name: part.reshape((*point.shape[:-1], *shape))
             for (name, shape), part in zip(self.shapes, parts, strict=True)

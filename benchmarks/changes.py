@@ -92,7 +92,7 @@ def tally(truth, found):
 def planted(seed=0):
     """PELT also gets counts on the scale that makes their noise constant, which we are not told."""
     for name, family in FAMILIES.items():
-        methods, n_series = {"ours": ours, "PELT": pelt}, 100 if (counts := name not in MEASUREMENTS) else 1000
+        methods, n_series = {"ours": ours, "PELT": pelt}, 60 if (counts := name not in MEASUREMENTS) else 500
         if counts:
             methods["PELT, transformed"] = lambda series, name=name: pelt(
                 np.sqrt(series) if name == "Poisson" else np.log1p(series)

@@ -22,6 +22,17 @@ class CheckedTable(NamedTuple):
     category_metadata: pd.DataFrame
     #: Whether the categories were given labels, and not merely numbered here.
     named: bool
+    #: What kind of file or object they were read from.
+    format: str | None = None
+
+    def subset(self, rows: np.ndarray | slice, categories: np.ndarray | slice) -> "CheckedTable":
+        return checked_table(
+            self.matrix[rows][:, categories],
+            self.rows[rows],
+            self.categories[categories],
+            self.row_metadata.iloc[rows],
+            self.category_metadata.iloc[categories],
+        )._replace(format=self.format)
 
 
 def checked_table(
@@ -42,22 +53,6 @@ def checked_table(
     return CheckedTable(
         matrix, rows, categories, _metadata(row_metadata, rows), _metadata(category_metadata, categories), named
     )
-
-
-def require_counts(matrix: sparse.csr_array) -> None:
-    """Refuse what look like proportions or percentages."""
-    if np.array_equal(matrix.data, np.trunc(matrix.data)):
-        return
-    for kind, totals in (("row", matrix.sum(1)), ("category", matrix.sum(0))):
-        totals = totals[totals > 0]
-        # Dropping rare categories leaves proportions a little short of their total.
-        percentages = np.all(np.abs(totals - 100) < 1) or (len(totals) > 4 and np.all(np.abs(totals - 95) < 5.5))
-        if (totals.max() < 1.02 or percentages) and (kind == "row" or len(totals) > 2):
-            raise InputError(
-                f"These look like {'percentages' if percentages else 'proportions'}: each {kind} adds up to about "
-                f"{np.median(totals):.3g}. The models need the counts, whose size says how much each row knows. "
-                "If they truly are weighted counts, give Counts or read_counts weighted=True (--weighted)."
-            )
 
 
 def as_table(values: Any) -> np.ndarray | sparse.sparray:
@@ -105,8 +100,6 @@ def checked_matrix(values: Any, rows: pd.Index, categories: pd.Index) -> sparse.
 
 def _labels(labels: Any, size: int, name: str) -> pd.Index:
     index = pd.RangeIndex(size) if labels is None else pd.Index(labels)
-    if isinstance(index, pd.MultiIndex):
-        index = pd.Index(["/".join(map(str, label)) for label in index])
     if len(index) != size:
         raise InputError(f"There are {len(index)} {name} labels for a table with {size}.")
     return index.rename(name)

@@ -11,12 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .cells import CheckedTable, checked_table, require_counts
+from .cells import CheckedTable
 from .covariates import Covariates
 from .errors import InputError, first_names, require_at_most
+from .labels import positions_in
 from .limits import MAX_DENSE
-from .objects import unpacked
-from .readers.hints import RANKS
+from .objects import table_of
+from .readers.layouts.lineages import summed_to
+from .readers.layouts.plausibility import require_counts
+from .readers.options import Options
 
 type CountsLike = Counts | pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
 
@@ -27,16 +30,22 @@ class Counts:
     Parameters
     ----------
     values : array, SciPy sparse matrix, pandas or polars DataFrame, DataArray or AnnData, shape (row, category)
-        Finite, non-negative counts. They may be fractional. The table is copied and kept sparse.
+        Finite, non-negative counts. They may be fractional. The table is copied and kept sparse. A labelled table is
+        read as a file of it would be, so text becomes metadata, totals are dropped, and what is ambiguous is refused.
     rows, categories : sequence, optional
-        Labels. They default to a DataFrame's, and else to positions.
+        Labels. They default to a DataFrame's, and else to positions. With either, a DataFrame of numbers is taken as
+        it stands.
     row_metadata, category_metadata : DataFrame, optional
         One line for each row or category, in the table's order. Subsets keep them.
     weighted : bool
-        Vouch for fractional counts that would otherwise be refused as proportions or percentages.
+        Vouch for fractional counts that would otherwise be refused as proportions, logarithms or measurements.
+    **options
+        Those of `read_counts`, for a labelled table that is ambiguous.
 
     Attributes
     ----------
+    format : str or None
+        What the counts were read from.
     covariates : Covariates
         Empty unless `with_covariates` set them. Subsets keep them.
 
@@ -55,6 +64,7 @@ class Counts:
     row_metadata: pd.DataFrame
     category_metadata: pd.DataFrame
     covariates: Covariates
+    format: str | None
     _named: bool
 
     def __init__(
@@ -66,24 +76,20 @@ class Counts:
         category_metadata: pd.DataFrame | None = None,
         *,
         weighted: bool = False,
+        **options: Any,
     ) -> None:
-        given = rows, categories, row_metadata, category_metadata
-        if isinstance(values, CheckedTable) and all(part is None for part in given):
+        if isinstance(values, CheckedTable):
             table = values  # a reader's own, which a second copy and check would only slow down
         else:
-            values, *own = unpacked(values)
-            table = checked_table(values, *(b if a is None else a for a, b in zip(given, own, strict=True)))
-        vars(self).update(
-            matrix=table.matrix,
-            rows=table.rows,
-            _named=table.named,
-            categories=table.categories,
-            row_metadata=table.row_metadata,
-            category_metadata=table.category_metadata,
-            covariates=Covariates.empty(len(table.rows)),
-        )
-        if not weighted:
-            self.require_counts()
+            given = rows, categories, row_metadata, category_metadata
+            table = table_of(values, given, Options(weighted=weighted, **options))
+        vars(self).update(table._asdict(), covariates=Covariates.empty(len(table.rows)))
+        vars(self)["_named"] = vars(self).pop("named")
+
+    @property
+    def _table(self) -> CheckedTable:
+        parts = self.matrix, self.rows, self.categories, self.row_metadata, self.category_metadata
+        return CheckedTable(*parts, self._named, self.format)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Counts is immutable; make a new one.")
@@ -108,8 +114,8 @@ class Counts:
         return pd.DataFrame(values, index=self.rows, columns=self.categories)
 
     def require_counts(self) -> None:
-        """Refuse what look like proportions or percentages."""
-        require_counts(self.matrix)
+        """Refuse what look like proportions or logarithms."""
+        require_counts(self.matrix, self.categories)
 
     def require_dense(self) -> None:
         require_at_most("cells", self.shape[0] * self.shape[1], MAX_DENSE, "Take fewer rows, or drop rare categories.")
@@ -137,42 +143,25 @@ class Counts:
         In a taxonomy, those with no name at that rank go to "unclassified" and their lowest named rank, and
         namesakes in different lineages stay apart.
         """
-        metadata = self.category_metadata
-        if rank not in metadata:
-            raise InputError(f"{rank!r} is not a column of the categories' metadata: {list(metadata)}.")
-        ranks = [name for name in RANKS[: RANKS.index(rank) + 1] if name in metadata] if rank in RANKS else [rank]
-        lineage = metadata[ranks].astype(object)
-        group = lineage.groupby(ranks, dropna=False, sort=False).ngroup().to_numpy()
-        lineage = lineage.iloc[np.unique(group, return_index=True)[1]]
-        words = [[str(name) for name in line if pd.notna(name)] for line in lineage.to_numpy()]
-        names = pd.Index(
-            own[-1] if named else " ".join(["unclassified", *own[-1:]])
-            for own, named in zip(words, lineage[rank].notna(), strict=True)
-        )
-        names = names.where(
-            ~names.duplicated(keep=False), [f"{a} ({';'.join(b)})" for a, b in zip(names, words, strict=True)]
-        )
-        members = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
-        summed = Counts(self.matrix @ members, self.rows, names, self.row_metadata, lineage, weighted=True)
-        return summed.with_covariates(self.covariates)
+        return Counts(summed_to(self._table, rank)).with_covariates(self.covariates)
 
     def matched_to(self, categories: pd.Index) -> Counts:
         """This table in the order of `categories`: by name, or by position if either side has no names."""
-        ours, theirs = self.categories.astype(str), categories.astype(str)
+        places = positions_in(self.categories, categories)
+        same_names = self._named and len(categories) == self.shape[1] and len(set(places) - {-1}) == len(places)
         # 0, 1, 2, … are positions, unless the other side has the same labels in some order.
-        same_names = self._named and set(ours) == set(theirs)
         if not same_names and (_is_positional(categories) or _is_positional(self.categories)):
             if len(categories) != self.shape[1]:
                 raise InputError(f"The counts have {self.shape[1]} categories; the fit has {len(categories)}.")
             return self
         problems = []
-        if len(unknown := ours.difference(theirs, sort=False)):
+        if len(unknown := self.categories.delete(places[places >= 0])):
             problems.append(f"{len(unknown)} unknown to the fit ({first_names(unknown)}): drop them or refit")
-        if len(missing := theirs.difference(ours, sort=False)):
+        if len(missing := categories[places < 0]):
             problems.append(f"{len(missing)} missing ({first_names(missing)}): add them as zeros if unseen")
         if problems:
             raise InputError(f"The categories do not match the fit's. There are {'; and '.join(problems)}.")
-        return self if ours.equals(theirs) else self[:, ours.get_indexer(theirs)]
+        return self if np.array_equal(places, np.arange(self.shape[1])) else self[:, places]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -181,14 +170,7 @@ class Counts:
         """Select `[rows]` or `[rows, categories]` by integer position, slice, Boolean mask or name."""
         row_key, category_key = key if isinstance(key, tuple) else (key, slice(None))
         rows, categories = _positions(row_key, self.rows), _positions(category_key, self.categories)
-        subset = Counts(
-            self.matrix[rows][:, categories],
-            self.rows[rows],
-            self.categories[categories],
-            self.row_metadata.iloc[rows],
-            self.category_metadata.iloc[categories],
-            weighted=True,
-        )
+        subset = Counts(self._table.subset(rows, categories))
         return subset if self.covariates.is_empty else subset.with_covariates(self.covariates[rows])
 
     def __repr__(self) -> str:
@@ -199,7 +181,7 @@ class Counts:
         ]
         for kind, metadata in (("row", self.row_metadata), ("category", self.category_metadata)):
             lines += [f"  {kind} metadata: {first_names(metadata, 8)}"] * bool(len(metadata.columns))
-        return "\n".join(lines)
+        return "\n".join(lines + [f"  format: {self.format}"] * bool(self.format))
 
 
 def as_counts(values: CountsLike) -> Counts:
@@ -209,11 +191,14 @@ def as_counts(values: CountsLike) -> Counts:
 
 def in_order_of(labels: pd.Index, series: pd.Series) -> pd.Series:
     """A Series matched to `labels` by its index. One that is merely numbered is taken in order if that fails."""
-    if series.index.equals(labels) or (_is_positional(series.index) and not labels.isin(series.index).all()):
+    if series.index.equals(labels):
         return series
-    if not series.index.is_unique or not labels.isin(series.index).all():
+    places = positions_in(series.index, labels)
+    if _is_positional(series.index) and (places < 0).any():
+        return series
+    if not series.index.is_unique or (places < 0).any():
         raise InputError(f"The Series' index must name each {labels.name} once: {first_names(labels)}.")
-    return series.reindex(labels)
+    return series.iloc[places].set_axis(labels)
 
 
 def _is_positional(labels: pd.Index) -> bool:
@@ -226,8 +211,8 @@ def _positions(key: Any, labels: pd.Index) -> np.ndarray:
     if not isinstance(key, slice):
         key = np.atleast_1d(key)
         if key.dtype.kind not in "biu":
-            positions = labels.get_indexer_for(key)
+            positions = positions_in(labels, key)
             if (positions < 0).any():
-                raise KeyError(f"No {labels.name} is called {first_names(key[~np.isin(key, labels)])}.")
-            return positions
+                raise KeyError(f"No {labels.name} is called {first_names(key[positions < 0])}.")
+            return labels.get_indexer_for(labels[positions])  # every row of a name that repeats
     return np.arange(len(labels))[key]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .errors import InputError
 from .files import PathLike
-from .readers.grids import read_table
+from .readers.flat.grids import read_table
 from .readers.sequences import read_sequence
 from .throws import Throws
 

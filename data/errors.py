@@ -12,9 +12,14 @@ class InputError(ValueError):
     """Data or settings that cannot be used. The message says why, and what to do."""
 
 
+def shortened(label: str, limit: int = 60) -> str:
+    """A long label without its middle, since lineages differ at their ends and sequences at their starts."""
+    return label if len(label) <= limit else f"{label[: limit // 3]}…{label[limit // 3 + 1 - limit :]}"
+
+
 def first_names(names: Iterable[object], limit: int = 4) -> str:
     """Quote the first few names, so that control characters in them stay text."""
-    shown = [repr(str(name)) for name in islice(names, limit + 1)]
+    shown = [repr(shortened(str(name))) for name in islice(names, limit + 1)]
     return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit))
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import charset_normalizer
 
 from .errors import InputError, require_at_most
+from .labels import normalised
 from .limits import MAX_FILE_BYTES
 
 type PathLike = str | os.PathLike[str]
@@ -39,11 +40,19 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path} is not a whole gzip file: {error}") from None
 
 
-def as_text(path: Path, raw: bytes) -> str:
+def as_text(path: Path, raw: bytes, encoding: str | None = None) -> str:
+    if encoding is not None:
+        try:
+            return normalised(raw.decode(encoding).removeprefix("\ufeff"))
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"{path} cannot be read with encoding={encoding!r}: {error}.") from None
     match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None:
-        raise InputError(f"{path} is not a text file.")
-    return str(match)
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it has another encoding, name it, as in "
+            "encoding='cp1251' or 'shift_jis' (--encoding)."
+        )
+    return normalised(str(match))
 
 
 def read_text(path: Path) -> str:
@@ -57,7 +66,9 @@ def reading(path: Path, kind: str | None = None) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
-    except Exception as error:
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in a Rust library is no Exception
         if kind is None:
             raise
         raise InputError(f"{path} is damaged, or is no {kind} file: {str(error)[:200]!r}") from error

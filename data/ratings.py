@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from .errors import InputError, require_at_most
+from .labels import normalised_labels
 from .limits import MAX_RATINGS, MAX_ROWS
 from .objects import from_polars, library_of
 from .readers.ratings import has_usual_names, rating_columns, read_ratings
@@ -107,9 +108,10 @@ def _from_records(rows: pd.Series, columns: pd.Series, values: pd.Series) -> Rat
         codes, seen = pd.factorize(labels)
         if (codes < 0).any():
             raise InputError(f"The record at {str(labels.index[codes.argmin()])!r} lacks its row or its column.")
+        same, seen = pd.factorize(normalised_labels(seen))
         # Sorted labels make the result independent of the records' order.
         order = np.argsort(seen.astype(str) if seen.dtype == object else seen)
-        return np.argsort(order).astype(np.int32)[codes], pd.Index(seen[order])
+        return np.argsort(order).astype(np.int32)[same][codes], pd.Index(seen[order])
 
     (row, row_labels), (column, column_labels) = coded(rows), coded(columns)
     return _checked(row, column, values, row_labels, column_labels)

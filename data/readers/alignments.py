@@ -1,6 +1,5 @@
 """Counts from multiple sequence alignments: one row for each column, one category for each residue."""
 
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..cells import checked_table
 from ..counts import Counts
 from ..errors import InputError, first_names, optional, require_choice
 from ..files import plain_name
+from .flat.aligned import parsed
 
-SUFFIXES = (
+_SUFFIXES = (
     ".sto",
     ".stk",
     ".stockholm",
@@ -54,6 +55,7 @@ ALPHABETS = {
 class Family(NamedTuple):
     name: str
     symbols: np.ndarray  # (sequence, column): upper-case character codes, without the insert columns
+    format: str
 
 
 def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighting: str, max_gaps: float) -> Counts:
@@ -66,7 +68,7 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
     shares = _shares(residues)
 
     tables, lines = [], []
-    for name, symbols in families:
+    for name, symbols, _ in families:
         if unknown := [chr(code) for code in np.unique(symbols) if np.isnan(shares[code, 0])]:
             raise InputError(f"{name} holds {first_names(unknown)}, which the alphabet {residues.letters} lacks.")
         gaps = np.isin(symbols, list(_GAPS.encode())).mean(0)
@@ -77,33 +79,38 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
     if not lines:
         raise InputError(f"No column has gaps in less than {max_gaps:.0%} of its sequences; raise max_gaps.")
     rows = [f"{name}:{column}" for name, column in lines]
-    return Counts(
-        np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"]), weighted=True
+    table = checked_table(
+        np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"])
     )
+    return Counts(table._replace(format=", ".join(dict.fromkeys(family.format for family in families))))
+
+
+def is_alignment(path: Path, raw: bytes) -> bool:
+    starts = rb"(\xef\xbb\xbf)?\s*(# STOCKHOLM|CLUSTAL|MUSCLE \(|>)"
+    return plain_name(path).suffix.lower() in _SUFFIXES or re.match(starts, raw) is not None
 
 
 def _families(path: Path, text: str) -> Iterator[Family]:
-    easel, name = optional("pyhmmer.easel", "alignments"), plain_name(path)
-    # Only its name tells an A2M or A3M file, whose inserts need no padding, from aligned FASTA.
-    layout = "a2m" if name.suffix.lower() in (".a2m", ".a3m") else None
-    if not text.strip():  # pyhmmer crashes on an empty buffer
-        raise InputError(f"{path} is empty, so it is not an alignment.")
+    name = plain_name(path)
     try:
-        with easel.MSAFile(io.BytesIO("\n".join([*text.splitlines(), ""]).encode()), format=layout) as file:
-            alignments = [(alignment.name, list(alignment.alignment)) for alignment in file]
-    except (ValueError, EOFError) as error:
+        # Only its name tells an A2M or A3M file, whose inserts need no padding, from aligned FASTA.
+        layout, alignments = parsed(text, padded=name.suffix.lower() not in (".a2m", ".a3m"))
+    except InputError as error:
         raise InputError(
             f"{path} is not an alignment in Stockholm, aligned FASTA, A2M, A3M or Clustal: {error}"
         ) from None
-    for number, (own_name, sequences) in enumerate(alignments, 1):
+    for number, (own_name, sequences, reference) in enumerate(alignments, 1):
         symbols, capitals = (
             np.frombuffer(joined.encode(), np.uint8).reshape(len(sequences), -1)
             for joined in ("".join(sequences), "".join(sequences).upper())
         )
-        lower, upper = symbols != capitals, (symbols >= ord("A")) & (symbols <= ord("Z"))
-        # Lower case marks inserts, whose residues are not aligned to each other, unless it is the only case.
-        inserts = lower.any(0) & ~upper.any(0) & upper.any()
-        yield Family(own_name or name.stem + f"/{number}" * (len(alignments) > 1), capitals[:, ~inserts])
+        if reference:
+            inserts = np.isin(np.frombuffer(reference.encode(), np.uint8), list(_GAPS.encode()))
+        else:
+            lower, upper = symbols != capitals, (symbols >= ord("A")) & (symbols <= ord("Z"))
+            # Lower case marks inserts, whose residues are not aligned to each other, unless it is the only case.
+            inserts = lower.any(0) & ~upper.any(0) & upper.any()
+        yield Family(own_name or name.stem + f"/{number}" * (len(alignments) > 1), capitals[:, ~inserts], layout)
 
 
 def _guess_alphabet(families: list[Family]) -> str:

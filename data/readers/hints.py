@@ -8,16 +8,24 @@ import numpy as np
 import pandas as pd
 
 _SUFFIX = r"[ _.-]?(ids?|names?|number|num|no|index)?"
-_CATEGORY = r"taxa|taxon|taxonomy|otus?|asvs?|genus|genera|species|features?|category|categories|genes?|terms?"
+_CATEGORY = (
+    r"taxa|taxon|taxonomy|clades?|classification|lineage|z?otus?|asvs?|genus|genera|species|features?|category"
+    r"|categories|genes?|gene.?(family|symbol)|transcripts?|terms?"
+)
 _ROW = (
     r"samples?|rows?|columns?|die|dice|sites?|plots?|documents?|docs?|subjects?|patients?|person|index|pos|position"
-    r"|years?|time|date|day|week|month|group|stations?|quadrats?|replicates?|unnamed: 0|.+[ _.-]id"
+    r"|years?|time|date|day|week|month|group|stations?|quadrats?|replicates?"
+)
+#: What people measure beside their counts.
+_MEASUREMENT = (
+    r"age|sex|bmi|ph|weight|height|length|width|size|depth|elevation|altitude|lat(itude)?|lon(g|gitude)?|dose|batch"
+    r"|temp(erature)?|treatment|block|run|start|end|stop|chr(om)?|taxid|confidence|rep"
 )
 #: Names that can only be those of categories, and names that merely sound like them.
-_CATEGORY_NAME = r"(otu|asv|zotu|denovo)[ _.-]?\d+|[0-9a-f]{32}|[kd]__.*|[acgt]{50,}"
+_CATEGORY_NAME = r"(otu|asv|zotu|denovo)[ _.-]?\d+|[0-9a-f]{32}|[kd]__.*|[acgt]{50,}|ens[a-z]*[gt]\d{11}.*"
 _TAXON_NAME = r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium|ales|vibrio)|[A-Z][a-z]+ [a-z]{4,}"
 _SAMPLE_NAME = r"(sample|plot|site|subject|patient|doc|[sde]rr)[ _.-]?\d+.*"
-RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
+_NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,' \xa0\u202f]*([eE][+-]?[0-9]+)?%?")
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "null", "NULL", "None")
 TOTAL_NAMES = {
     f"{start}{word}{end}"
@@ -36,9 +44,20 @@ def names_categories(title: str) -> bool:
     return _is_word(title, _CATEGORY)
 
 
+def names_samples(title: str) -> bool:
+    """Whether a column with this title lists the rows of a table of counts, and not its categories."""
+    return _is_word(title, _ROW) and title.lower() != "index"
+
+
 def names_rows(title: str) -> bool:
     """Whether a column with this title identifies rows, even if it holds numbers."""
-    return _is_word(title, _ROW) or re.fullmatch(r"#? ?(|ids?|names?|number|no\.)", title, re.IGNORECASE) is not None
+    vague = r"#? ?(|ids?|names?|number|no\.|unnamed: 0|.+[ _.-]ids?)"
+    return _is_word(title, _ROW) or re.fullmatch(vague, title, re.IGNORECASE) is not None
+
+
+def names_measurement(title: str) -> bool:
+    """Whether a column with this title describes the lines, and is unlikely to count anything."""
+    return re.fullmatch(rf"({_MEASUREMENT})([ _.]?\(.*\)|[ _.](years|kg|cm|m|c))?", title, re.IGNORECASE) is not None
 
 
 def titled(names: list[str] | None, pattern: str) -> int | None:
@@ -79,7 +98,7 @@ def may_be_transposed(lines: pd.Index, columns: pd.Index) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number in any locale."""
-    return re.fullmatch(r"[+-]?[.,]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+)?%?", cell) is not None
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def counts_up(values: Iterable[object], at_least: int) -> bool:

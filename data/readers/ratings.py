@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import pandas as pd
 from ..errors import InputError, first_names
 from ..files import PathLike, as_text, read_bytes, reading
 from . import hints
-from .grids import grid_of_text, read_grid
+from .flat.grids import grid_of_text, read_grid
+from .options import Options
 
 _USUAL = (
     r"(user|customer|row|person).?(id)?",
@@ -44,6 +46,7 @@ def read_ratings(
     columns: Iterable[str] | None = None,
     header: bool | None = None,
     thousands: str | None = None,
+    encoding: str | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
     """Read (row, column, value) records from one or more files, or a folder of the Netflix Prize's.
@@ -55,46 +58,44 @@ def read_ratings(
     paths = [file for each in paths for file in (sorted(each.glob("mv_*.txt")) if each.is_dir() else [each])]
     if not paths:
         raise InputError("There are no files of ratings there; in a folder they are named mv_*.txt.")
-    named = list(columns or ())
-    return pd.concat(
-        [_ratings(each, named, header, thousands=thousands, sheet=sheet) for each in paths], ignore_index=True
-    )
+    named, options = list(columns or ()), Options(header=header, thousands=thousands, encoding=encoding, sheet=sheet)
+    return pd.concat([_ratings(each, named, options) for each in paths], ignore_index=True)
 
 
-def _ratings(path: Path, columns: list[str], header: bool | None, **options: Any) -> pd.DataFrame:
+def _ratings(path: Path, columns: list[str], options: Options) -> pd.DataFrame:
     with reading(path):
         raw = read_bytes(path)
         if re.match(rb"\d+:\r?\n", raw):
             return _netflix(path, raw)
         if re.match(rb"\d+::\d+::", raw):
-            grid = grid_of_text(as_text(path, raw).replace("::", ","), False)
+            grid = grid_of_text(as_text(path, raw).replace("::", ","), Options(header=False))
         else:
             # MovieLens's u.data has no header, and its first line may well be its largest.
-            bare = re.match(rb"(\d+\t){3}\d{9,}", raw) and header is None
-            grid = read_grid(path, raw, header=False if bare else header, **options).without_total()
-        names = grid.names or ["0", "1", "2", "timestamp", "4", "5"][: len(grid.columns)]
+            bare = re.match(rb"(\d+\t){3}\d{9,}", raw) and options.header is None
+            grid = read_grid(path, raw, replace(options, header=False) if bare else options).without_total()
+        names = ["0", "1", "2", "timestamp", "4", "5"][: grid.width] if grid.titles is None else grid.names
         places = [grid.position(name) for name in columns] or rating_columns(names) or []
         if len(places) != 3:
             raise InputError(
                 f"say which three of {first_names(names, 12)} are the row, the column and the value (--columns)."
             )
         frame = pd.DataFrame(
-            {"row": grid.labels(places[0]), "column": grid.labels(places[1]), "value": grid.columns[places[2]]}
+            {"row": grid.labels(places[0]), "column": grid.labels(places[1]), "value": grid.cells[places[2]]}
         )
-        if not columns and any(
-            grid.columns[k].dtype.kind == "f" and (grid.columns[k] % 1 > 0).any() for k in places[:2]
-        ):
+        if not columns and any(grid.kinds[k] == "f" and (grid.cells[k] % 1 > 0).any() for k in places[:2]):
             raise InputError("its labels are fractions. If it is a matrix, pass --matrix; if not, name its --columns.")
         return frame
 
 
-def read_pairs(path: PathLike) -> tuple[pd.Series, pd.Series]:
+def read_pairs(path: PathLike, encoding: str | None = None) -> tuple[pd.Series, pd.Series]:
     """Rows and columns to predict."""
     with reading(path := Path(path)):
-        grid = read_grid(path, raw := read_bytes(path))
-        if grid.names is None and hints.titled([str(grid.first.iloc[0])], _USUAL[0]) == 0:
-            grid = read_grid(path, raw, header=True)  # nothing else sets a header apart from lines of text
-        if (places := rating_columns(grid.names or ["0", "1"][: len(grid.columns)], 2)) is None:
+        grid = read_grid(path, raw := read_bytes(path), Options(encoding=encoding))
+        if grid.titles is None and hints.titled([str(grid.cells.iat[0, 0])], _USUAL[0]) == 0:
+            grid = read_grid(
+                path, raw, Options(header=True, encoding=encoding)
+            )  # nothing else sets a header apart from lines of text
+        if (places := rating_columns(grid.names[:2] if grid.titles is None else grid.names, 2)) is None:
             raise InputError("it needs just a row and a column on each line, or the titles user and item.")
     return grid.labels(places[0]), grid.labels(places[1])
 
@@ -102,11 +103,9 @@ def read_pairs(path: PathLike) -> tuple[pd.Series, pd.Series]:
 def read_matrix(path: PathLike, **options: Any) -> pd.DataFrame:
     """A matrix with gaps. Its first column names the rows if it is text, is headed as a label, or counts up."""
     with reading(path := Path(path)):
-        grid = read_grid(path, read_bytes(path), **options)
-    frame, first = grid.to_frame(), grid.columns[0]
-    titled = grid.names is not None and (
-        hints.names_rows(grid.names[0]) or hints.titled(grid.names[:1], _USUAL[0]) == 0
-    )
+        grid = read_grid(path, read_bytes(path), Options(**options))
+    frame, first = grid.to_frame(), grid.cells[0]
+    titled = hints.names_rows(grid.names[0]) or hints.titled(grid.names[:1], _USUAL[0]) == 0
     if titled or first.dtype.kind == "O" or (len(first) >= 10 and first.is_monotonic_increasing and first.is_unique):
         return frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
     return frame

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from ...data import Counts
+from ...data.cells import checked_table
 from ...models import Model
 from ...models.specs import from_spec, to_spec
 
@@ -69,7 +70,7 @@ def counts_group(counts: Counts) -> xr.Dataset:
 def counts_from(saved: Any, categories: pd.Index) -> Counts:
     rows, cells = labels_from(saved["rows"]), (saved["count"].values, (saved["row"].values, saved["category"].values))
     metadata = (_frame_from(saved[name]) for name in ("row_metadata", "category_metadata"))
-    return Counts(sparse.coo_array(cells, (len(rows), len(categories))), rows, categories, *metadata, weighted=True)
+    return Counts(checked_table(sparse.coo_array(cells, (len(rows), len(categories))), rows, categories, *metadata))
 
 
 def _tagged(value: Any) -> Any:

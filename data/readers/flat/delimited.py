@@ -6,28 +6,32 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 
-import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from . import hints
+from ...errors import InputError
+from .. import hints
+from .numbers import is_grouped
 
 _SAMPLE_LINES = 100
+#: How many lines and columns of the sample show where the numbers are.
+_PROBES = 30
 _PIECE = 2**21
 _UNCLEAR = "its first line may be names or values. Say which with header=True or False (--header, --no-header)."
 
 
-def split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFrame]:
+def split(
+    text: str, header: bool | None, may_be_short: Callable[[list[str]], bool] | None = None
+) -> tuple[list[str] | None, pd.DataFrame]:
     """The header's cells, if there is a header, and the lines below it. Columns that may be labels stay text."""
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if "\0" in text:
-        raise InputError("it holds zero bytes, so it is damaged or is not text.")
+        raise InputError("it holds zero bytes, so it is damaged, is not text, or needs encoding= (--encoding).")
     try:
-        return _split(text, header)
+        return _split(text, header, may_be_short)
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"it is ragged or cut off: {str(error).split('C error: ')[-1].strip()}.") from None
 
@@ -50,7 +54,9 @@ def _extent(cells: list[str]) -> int:
     return max(place for place, cell in enumerate(cells) if cell) + 1
 
 
-def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFrame]:
+def _split(
+    text: str, header: bool | None, may_be_short: Callable[[list[str]], bool] | None
+) -> tuple[list[str] | None, pd.DataFrame]:
     separator = _separator(text)
     sample = list(islice(_records(text, separator), _SAMPLE_LINES))
     numeric = [cells for _, cells in sample if any(map(hints.is_number, cells)) and not cells[0].startswith("#")]
@@ -62,6 +68,8 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
     names = None
     if _has_header([cells for _, cells in sample]) if header is None else header:
         names, sample = sample[0][1][: _extent(sample[0][1])], sample[1:]
+        if names[0].startswith("#") and _is_corner(names[0]):
+            names[0] = names[0].lstrip("# ")
         if len(names) == width - 1 and names[0]:
             names.insert(0, "")  # R leaves out the corner cell
     if not sample:
@@ -83,14 +91,13 @@ def _split(text: str, header: bool | None) -> tuple[list[str] | None, pd.DataFra
         raise
     if frame[width - 1].hasnans or n_columns > width:
         frame = frame.dropna(how="all").reset_index(drop=True)
-        if frame[width - 1].hasnans or frame.iloc[:, width:].notna().any(axis=None):
+        short = frame[width - 1].hasnans and not (names and may_be_short and may_be_short(names))
+        if short or frame.iloc[:, width:].notna().any(axis=None):
             _refuse_ragged(text[top:], separator, width, first_line)
-    if (
-        separator not in ", "
-        and any(frame.dtypes == np.float64)
-        and _only_grouped_points(body := text[top:], separator)
-    ):
-        frame = pd.read_csv(io.StringIO(body), sep=separator, names=range(n_columns), dtype=str).dropna(how="all")
+    if _may_group_by_points(frame, text, top, separator):
+        frame = _parsed(text, top, separator, n_columns, set(range(n_columns))).dropna(how="all", ignore_index=True)
+    if frame.empty:
+        raise InputError("it has no lines of values.")
     return names, frame.iloc[:, :width]
 
 
@@ -128,11 +135,9 @@ def _parsed(text: str, top: int, separator: str, n_columns: int, as_written: set
 
 def _label_columns(records: list[list[str]], names: list[str] | None, width: int) -> set[int]:
     """Those in which NA may be a name, or a leading zero may matter."""
-    places = {0} | ({1} if names and names[1:2] == ["Group"] else set())
-    for place in range(1, min(width, 8)):
-        cells = [own[place] for own in records if len(own) > place and own[place] not in hints.MISSING]
-        places |= {place} if 2 * sum(map(hints.is_number, cells)) < len(cells) else set()
-    return places
+    first = range(1, min(width, 8))
+    titled = {place for place, name in enumerate((names or [])[:2]) if hints.names_rows(name)}
+    return {0} | titled | set(first) - set(_numeric_places(records, first))
 
 
 def _filled(line: str, separator: str) -> int:
@@ -153,50 +158,58 @@ def _separator(text: str) -> str:
     return " " if regularity(" ") > 2 * regularity(best) and regularity(" ") >= len(lines) / 2 else best
 
 
+def _numeric_places(records: list[list[str]], places: Iterable[int]) -> list[int]:
+    """Those of the columns in which most of the filled cells are numbers."""
+    columns = {k: [cells[k] for cells in records if len(cells) > k and cells[k] not in hints.MISSING] for k in places}
+    return [place for place, cells in columns.items() if 2 * sum(map(hints.is_number, cells)) > len(cells)]
+
+
 def _table_start(records: list[list[str]], width: int) -> int:
     """The position of the header, or else of the first line of values. Titles and comments come before it."""
 
     def spans(cells: list[str]) -> bool:
         return sum(map(bool, cells)) >= min(width - 1, 2) and _extent(cells) >= width - 1
 
-    def holds_values(cells: list[str]) -> bool:
-        return spans(cells) and any(map(hints.is_number, cells[min(width - 1, 1) :])) and not cells[0].startswith("#")
+    def is_full(cells: list[str]) -> bool:
+        return _extent(cells) >= width and not cells[0].startswith("#")
 
-    first = next((place for place, cells in enumerate(records) if holds_values(cells)), None)
-    if first is None and width > 1:  # symbols, perhaps beside numbered labels
-        first = next((place for place, cells in enumerate(records) if spans(cells) and hints.is_number(cells[0])), None)
-    if first is None:
-        full = (place for place, cells in enumerate(records) if _extent(cells) >= width and cells[0][:1] != "#")
-        return next(full, 0)
+    lines = {place: cells for place, cells in enumerate(records) if spans(cells) and not cells[0].startswith("#")}
+    numeric = _numeric_places(list(lines.values())[-_PROBES:], range(min(width, _PROBES)))
+
+    def holds_values(cells: list[str]) -> bool:
+        return any(hints.is_number(cells[k]) for k in numeric if k < len(cells)) if numeric else is_full(cells)
+
+    first = next((place for place, cells in lines.items() if holds_values(cells)), 0)
     for place in range(first - 1, -1, -1):
         cells = records[place]
-        if cells[0].startswith("#"):
-            if _extent(cells) == width > 1 and (hints.names_rows(cells[0]) or hints.names_categories(cells[0])):
-                return place
-        elif spans(cells):
+        if place in lines:
             # Above a header there are only titles, so a second full line of text means that this one is values.
-            above = [own for own in records[:place] if _extent(own) >= width and not own[0].startswith("#")]
             unlike_names = _extent(cells) < width or not all(cells[1:width]) or any(map(hints.is_number, cells))
             recurs = any(a == b != "" for line in records[first:] for a, b in zip(cells, line, strict=False))
-            if not (above and (width > 3 or unlike_names or recurs)):
+            if not (any(map(is_full, records[:place])) and (width > 3 or unlike_names or recurs)):
                 return place
-        elif place and spans(records[place - 1]) and any(map(hints.is_number, cells)):
-            continue  # a short line of values, to be reported as such
+        elif cells[0].startswith("#") and _extent(cells) >= width > 1 and _is_corner(cells[0]):
+            return place
     return first
+
+
+def _is_corner(cell: str) -> bool:
+    """Whether a line that starts with this cell is a header, even if it looks like a comment."""
+    return bool(cell.strip("# ")) and (hints.names_rows(cell) or hints.names_categories(cell))
 
 
 def _has_header(records: list[list[str]]) -> bool:
     first, below = records[0], records[1:]
     if len(first) == 1 and first in below:
         return False
-    if first[0] and (hints.names_rows(first[0]) or hints.names_categories(first[0])):
+    if _is_corner(first[0]):
         return True
 
     def column(place: int) -> list[str]:
         return [cells[place] for cells in below if len(cells) > place and cells[place] not in hints.MISSING]
 
     def numeric(place: int) -> bool:
-        return 2 * sum(map(hints.is_number, column(place))) > len(column(place))
+        return bool(_numeric_places(below, [place]))
 
     words = [place for place, cell in enumerate(first) if cell not in hints.MISSING and not hints.is_number(cell)]
     if (not below and words[1:]) or any(map(numeric, words)) or (not first[0] and not numeric(0)):
@@ -231,9 +244,13 @@ def _refuse_ragged(body: str, separator: str, width: int, first_line: int) -> No
             )
 
 
-def _only_grouped_points(body: str, separator: str) -> bool:
+def _may_group_by_points(frame: pd.DataFrame, text: str, top: int, separator: str) -> bool:
     """Whether every number with a point could be like 1.200, which a spreadsheet may write for twelve hundred."""
+    if not any(dtype.kind == "f" for dtype in frame.dtypes.tolist()):
+        return False
     edge = re.escape(separator)
-    dotted = re.finditer(rf'(?m)(?<={edge})[ "]*(\d+\.[\d.]*)[ "]*(?={edge}|$)', body)
-    first = next(dotted, None)
-    return first is not None and all(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", one[1]) for one in (first, *dotted))
+    dotted = re.compile(rf'(?m)(?<={edge})[ "]*(-?\d+\.[\d.]*)[ "]*(?={edge}|$)').finditer(text, top)
+    if (first := next(dotted, None)) is None or not all(is_grouped(one[1]) for one in chain([first], dotted)):
+        return False
+    # Where commas part the cells, points are decimal ones, unless the same columns hold numbers without them.
+    return separator not in ", " or bool((frame.select_dtypes(float) % 1 == 0).any(axis=None))

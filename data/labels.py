@@ -1,0 +1,42 @@
+"""When two labels are the same: in either Unicode form, and whether a number was read as text or not."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def normalised(text: str) -> str:
+    """With each accented letter as one character. macOS writes them as two."""
+    return unicodedata.normalize("NFC", text)
+
+
+def normalised_labels(labels: Iterable[Any]) -> pd.Index:
+    """Text is normalised, and any other label stays as it is."""
+    index = pd.Index(labels)
+    if isinstance(index, pd.MultiIndex):
+        index = pd.Index(["/".join(map(str, label)) for label in index])
+    if index.dtype.kind != "O" or "".join(map(str, index.tolist())).isascii():
+        return index
+    return index.map(lambda label: normalised(label) if isinstance(label, str) else label)
+
+
+def spelled(label: Any) -> str:
+    """What 7, 7.0 and "7" have in common. "007" is another label."""
+    whole = isinstance(label, float | np.floating) and label.is_integer()
+    return normalised(str(int(label) if whole else label)).strip()
+
+
+def positions_in(labels: pd.Index, wanted: Iterable[Any]) -> np.ndarray:
+    """Where each wanted label first stands among `labels`, or −1."""
+    wanted = pd.Index(wanted)
+    if (
+        labels.is_unique
+        and labels.nlevels == wanted.nlevels
+        and (exact := labels.get_indexer(wanted)).min(initial=0) >= 0
+    ):
+        return exact
+    places = {spelled(label): place for place, label in reversed(list(enumerate(labels)))}
+    return np.array([places.get(spelled(label), -1) for label in wanted], int)

@@ -1,0 +1,1 @@
+"""Flat files as grids of cells."""

@@ -1,0 +1,1 @@
+"""From a grid or a matrix to labelled counts."""

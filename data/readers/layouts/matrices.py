@@ -1,0 +1,159 @@
+"""Formats that hold a sparse matrix: BIOM, QIIME 2's archives, AnnData, Matrix Market, 10x and mothur's."""
+
+import io
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ...errors import InputError, first_names, optional, require_at_most, require_choice
+from ...files import as_text, plain_name, read_bytes, read_text, reading
+from ...labels import normalised_labels
+from ...limits import MAX_CATEGORIES, MAX_FILE_BYTES, MAX_ROWS
+from .. import hints
+from ..options import Options
+from .assembly import Found
+from .plausibility import is_whole
+
+
+def found_in_matrix(path: Path, raw: bytes, options: Options) -> Found | None:
+    """None if the file is in none of these formats."""
+    if raw.startswith(b"\x89HDF"):
+        return _hdf5(path, raw, options)
+    if raw.startswith(b"PK") and re.match(rb"[0-9a-f-]{36}/", raw[30:67]):  # its first member's name
+        return _artifact(path, raw, options)
+    if raw.startswith(b"%%MatrixMarket"):
+        return Found("Matrix Market", _matrix_market(path, raw, bool(options.transpose)))
+    if raw.startswith(b"#Compressed Format"):
+        return _compressed_count_table(as_text(path, raw, options.encoding))
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*["}]', raw):
+        biom = optional("biom", "biom")
+        with reading(path, "BIOM"):
+            return _biom(biom.Table.from_json(json.loads(as_text(path, raw, options.encoding))))
+    return None
+
+
+def _hdf5(path: Path, raw: bytes, options: Options) -> Found:
+    with reading(path, "BIOM or AnnData"), optional("h5py", "biom").File(io.BytesIO(raw)) as file:
+        if "observation" in file:
+            return _biom(optional("biom", "biom").Table.from_hdf5(file))
+        if "obs" not in file:
+            raise InputError("it is HDF5, but neither BIOM nor AnnData. For 10x's counts, give the matrix's folder.")
+        return found_in_anndata(optional("anndata", "anndata").read_h5ad(io.BytesIO(raw)), options)
+
+
+def _artifact(path: Path, raw: bytes, options: Options) -> Found:
+    with reading(path, "QIIME 2"), zipfile.ZipFile(io.BytesIO(raw)) as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        if (member := f"{root}/data/feature-table.biom") not in archive.namelist():
+            with archive.open(f"{root}/metadata.yaml") as file:
+                kind = re.findall(r"(?m)^type: *(.*)", file.read(4096).decode())
+            raise InputError(f"it is a QIIME 2 archive of type {first_names(kind)}. Give a FeatureTable[Frequency].")
+        require_at_most("bytes", archive.getinfo(member).file_size, MAX_FILE_BYTES)
+        return _hdf5(path, archive.read(member), options)._replace(format="QIIME 2 artifact")
+
+
+def _biom(table: Any) -> Found:
+    """Its lines are observations, which are the categories."""
+
+    def metadata(axis: str) -> pd.DataFrame | None:
+        frame = pd.DataFrame([dict(each or {}) for each in table.metadata(axis=axis) or ()])
+        for title in filter(hints.is_taxonomy, frame):
+            frame[title] = frame[title].map(
+                lambda value: "; ".join(value) if isinstance(value, list | tuple) else value
+            )
+        return None if frame.empty else frame
+
+    lines, columns = (normalised_labels(list(map(str, table.ids(axis)))) for axis in ("observation", "sample"))
+    values = _checked_sparse(table.matrix_data)
+    return Found("BIOM", values, lines, columns, metadata("observation"), metadata("sample"), transposed=True)
+
+
+def found_in_anndata(data: Any, options: Options) -> Found:
+    """`X` is often normalised, and the counts are then in a layer or in `raw`. `data` may be `raw` itself."""
+    data = data.to_memory() if hasattr(data, "to_memory") else data
+    layers = {"X": (data.X, data)} | {
+        name: (layer, data) for name, layer in getattr(data, "layers", {}).items() if name
+    }
+    if getattr(data, "raw", None) is not None:
+        layers["raw"] = data.raw.X, data.raw
+    layers = {name: (_checked_sparse(values), owner) for name, (values, owner) in layers.items() if values is not None}
+    usual = [name for name in ("X", "counts", "raw") if name in layers]
+    whole = (name for name in usual if is_whole(own.data if sparse.issparse(own := layers[name][0]) else own))
+    chosen = options.sheet or next(iter(usual) if options.weighted else whole, None)
+    if chosen is None and (others := [name for name in layers if name not in usual]):
+        raise InputError(f"its X is not whole numbers. Choose among {first_names(['X', *others], 8)} with sheet=.")
+    require_choice("sheet", chosen := chosen or ("counts" if "counts" in layers else "X"), layers)
+    values, owner = layers[chosen]
+    labels = map(normalised_labels, (data.obs_names, owner.var_names))
+    return Found(f"AnnData's {chosen}", values, *labels, getattr(data, "obs", None), owner.var)  # type: ignore[call-arg,misc]
+
+
+def _checked_sparse(values: Any) -> Any:
+    """SciPy's compiled code trusts a matrix's indices, which in a damaged file may point anywhere."""
+    if hasattr(values, "check_format"):
+        values.check_format(full_check=True)
+    return values if values is None or sparse.issparse(values) else np.asarray(values)
+
+
+def _matrix_market(path: Path, raw: bytes, transposed: bool) -> Any:
+    from scipy.io import mminfo, mmread  # slow to import
+
+    with reading(path, "Matrix Market"):
+        *shape, n_entries = mminfo(io.BytesIO(raw))[:3]
+        n_rows, n_categories = shape[::-1] if transposed else shape
+        require_at_most("rows", n_rows, MAX_ROWS)
+        require_at_most("categories", n_categories, MAX_CATEGORIES)
+        if n_entries > len(raw):
+            raise EOFError(f"it promises {n_entries:,} entries")
+        return mmread(io.BytesIO(raw + b"\n"), spmatrix=False)
+
+
+def found_in_10x(path: Path) -> Found | None:
+    """Cell Ranger's folder, or the matrix in it. Archives put a sample's name in front of all three files' names."""
+    matrices = sorted(path.glob("*matrix.mtx*")) if path.is_dir() else [path]
+    if len(matrices) != 1:
+        raise InputError(f"it is a folder with {len(matrices)} files named matrix.mtx, so it is not one of 10x's.")
+    if not (name := plain_name(matrices[0]).name).endswith("matrix.mtx"):
+        return None
+
+    def beside(*stems: str) -> pd.DataFrame | None:
+        files = (
+            matrices[0].with_name(f"{name.removesuffix('matrix.mtx')}{s}.tsv{gz}") for s in stems for gz in ("", ".gz")
+        )
+        file = next(filter(Path.is_file, files), None)
+        return file and pd.DataFrame([line.split("\t") for line in read_text(file).splitlines() if line])
+
+    features, barcodes = beside("features", "genes"), beside("barcodes")
+    if features is None and barcodes is None and not path.is_dir():
+        return None
+    if features is None or barcodes is None:
+        raise InputError("a 10x matrix needs both features.tsv and barcodes.tsv beside it.")
+    values = _matrix_market(matrices[0], read_bytes(matrices[0]), transposed=True)
+    if values.shape != (len(features), len(barcodes)) or 0 in values.shape:
+        raise InputError(
+            f"its matrix has shape {values.shape}, for {len(features):,} features and {len(barcodes):,} barcodes."
+        )
+    annotation = features.iloc[:, 1:3].rename(columns={1: "name", 2: "type"})
+    return Found("10x matrix", values, pd.Index(features[0]), pd.Index(barcodes[0]), annotation, transposed=True)
+
+
+def _compressed_count_table(text: str) -> Found:
+    """After a sequence's name and total, mothur lists a pair ``sample,count`` for each sample that has it."""
+    header, *lines = [line.split() for line in text.splitlines() if line.strip() and not line.startswith("#")] or [[]]
+    try:
+        pairs = np.array([pair.split(",") for line in lines for pair in line[2:]], np.int64)
+        places = np.repeat(np.arange(len(lines)), [len(line[2:]) for line in lines]), pairs[:, 0] - 1
+        values = sparse.csr_array((pairs[:, 1], places), (len(lines), len(header[2:])))
+        whole = values.sum(1) == np.array([line[1] for line in lines], np.int64)
+    except (ValueError, IndexError, OverflowError):
+        raise InputError("it is not a whole mothur count table: each line needs pairs such as 1,6.") from None
+    names = pd.Index([line[0] for line in lines])
+    if not whole.all():
+        raise InputError(f"the counts of {first_names(names[~whole])} miss their total, so the file is cut or damaged.")
+    return Found("mothur count table", values, names, pd.Index(header[2:]), transposed=True)

@@ -8,6 +8,7 @@ from .ratings import Ratings, as_ratings
 from .readers.rates import read_rates
 from .readers.ratings import read_ratings
 from .readers.sequences import as_throws, read_sequence
+from .readers.sheets import read_sample_sheet
 from .readers.tables import read_counts
 from .throws import Throws
 
@@ -25,5 +26,6 @@ __all__ = [
     "read_counts",
     "read_rates",
     "read_ratings",
+    "read_sample_sheet",
     "read_sequence",
 ]

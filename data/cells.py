@@ -25,7 +25,7 @@ class CheckedTable(NamedTuple):
     #: What kind of file or object they were read from.
     format: str | None = None
 
-    def subset(self, rows: np.ndarray | slice, categories: np.ndarray | slice) -> "CheckedTable":
+    def subset(self, rows: np.ndarray | slice, categories: np.ndarray | slice) -> CheckedTable:
         return checked_table(
             self.matrix[rows][:, categories],
             self.rows[rows],

@@ -1,7 +1,5 @@
 """A labelled, sparse table of counts."""
 
-from __future__ import annotations
-
 from copy import copy
 from functools import cached_property
 from typing import Any

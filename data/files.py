@@ -5,6 +5,7 @@ import io
 import os
 import secrets
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from .labels import normalised
 from .limits import MAX_FILE_BYTES
 
 type PathLike = str | os.PathLike[str]
+
+#: Suffixes that promise a format. Any other, or none, may stand for whatever is written.
+_PROMISES = ".csv .tsv .xls .xlsx .json .parquet .html .pdf .png .nc .mixdchlet .gz .zip"
 
 
 def plain_name(path: Path) -> Path:
@@ -66,12 +70,35 @@ def reading(path: Path, kind: str | None = None) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         raise
     except BaseException as error:  # a panic in a Rust library is no Exception
         if kind is None:
             raise
         raise InputError(f"{path} is damaged, or is no {kind} file: {str(error)[:200]!r}") from error
+
+
+def require_suffix(path: PathLike, *suffixes: str) -> None:
+    """Refuse a name that promises another format than those that can be written."""
+    if (suffix := Path(path).suffix.lower()) in _PROMISES.split() and suffix not in suffixes:
+        raise InputError(f"Cannot write {path}: this is not saved as {suffix}. Name it {' or '.join(suffixes)}.")
+
+
+def require_writable(path: Path, *, folder: bool = False) -> None:
+    """Refuse now what would fail later. A `folder` is made when it is needed, with its parents."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and target.is_dir() != folder:
+        raise InputError(f"Cannot write {path}: it is {'not ' * folder}a folder.")
+    if not (folder or target.parent.is_dir()):
+        raise InputError(f"Cannot write {path}: its folder does not exist.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
+    if folder or target.is_file() or not path.exists():  # a device or a pipe needs no room beside it
+        try:
+            with tempfile.TemporaryFile(dir=next(filter(Path.is_dir, (target, *target.parents)))):
+                pass
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_atomically(path: PathLike, content: bytes | memoryview) -> None:

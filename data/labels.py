@@ -15,9 +15,7 @@ def normalised(text: str) -> str:
 
 def normalised_labels(labels: Iterable[Any]) -> pd.Index:
     """Text is normalised, and any other label stays as it is."""
-    index = pd.Index(labels)
-    if isinstance(index, pd.MultiIndex):
-        index = pd.Index(["/".join(map(str, label)) for label in index])
+    index = pd.Index(labels).to_flat_index()
     if index.dtype.kind != "O" or "".join(map(str, index.tolist())).isascii():
         return index
     return index.map(lambda label: normalised(label) if isinstance(label, str) else label)
@@ -25,6 +23,8 @@ def normalised_labels(labels: Iterable[Any]) -> pd.Index:
 
 def spelled(label: Any) -> str:
     """What 7, 7.0 and "7" have in common. "007" is another label."""
+    if isinstance(label, tuple):
+        return "/".join(map(spelled, label))
     whole = isinstance(label, float | np.floating) and label.is_integer()
     return normalised(str(int(label) if whole else label)).strip()
 

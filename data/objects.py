@@ -63,6 +63,8 @@ def _laid_out(table: Any, options: Options) -> CheckedTable:
     options = replace(options, repeats=options.repeats or "keep")
     try:
         if isinstance(table, pd.DataFrame):
+            if (table.index.name, table.columns.name) == ("row", "category"):  # as `to_frame` made it
+                options = replace(options, metadata=options.metadata or [])
             return table_from(grid_of(table, options), options)
         return assembled(
             _found_in_xarray(table) if library_of(table) == "xarray" else found_in_anndata(table, options), options

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..data.labels import spelled
 from ..models import Model, Params
 from ..models.base import Program
 from .core.tracing import run
@@ -36,9 +37,19 @@ def labelled(
     dataset = xr.Dataset(variables)
     return dataset.assign_coords(
         {
-            dim: categories.to_numpy() if str(dim).endswith("category") else np.arange(size)
+            dim: as_coordinate(categories) if str(dim).endswith("category") else np.arange(size)
             for dim, size in dataset.sizes.items()
         }
+    )
+
+
+def as_coordinate(labels: pd.Index) -> np.ndarray:
+    """Labels that netCDF can store: numbers and plain times as they are, and anything else as text."""
+    values = labels.to_numpy()
+    return (
+        values
+        if values.dtype.kind in "biufmM"
+        else np.array([own if isinstance(own, str) else spelled(own) for own in labels], object)
     )
 
 

@@ -3,22 +3,42 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cached_property
 from threading import Lock
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
-_in_task = ContextVar("in_task", default=False)
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+class _OneBlasThread:
+    """The limit belongs to the whole process, so the first thread in sets it, and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside = Lock(), 0
+
+    @cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_inside:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | None = None) -> list[R]:
@@ -29,15 +49,9 @@ def in_parallel[T, R](task: Callable[[T], R], items: Iterable[T], label: str | N
         cores *= 4  # most of the threads then only wait for the workers
     if len(items) < 2:
         return [task(item) for item in items]
-
-    def run(item: T) -> R:
-        _in_task.set(True)
-        return task(item)
-
     # Idle BLAS threads spin, and would starve the tasks.
-    one_blas_thread = nullcontext() if _in_task.get() else _thread_pools().limit(limits=1, user_api="blas")
-    with one_blas_thread, ThreadPoolExecutor(cores) as pool:
-        futures = [pool.submit(copy_context().run, run, item) for item in items]
+    with _one_blas_thread, ThreadPoolExecutor(cores) as pool:
+        futures = [pool.submit(copy_context().run, task, item) for item in items]
         try:
             results: list[R] = []
             for future in futures:

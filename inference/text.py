@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from ..data.errors import shortened
+
 
 class Printable:
     """Shows its `repr` in Jupyter as it is, with users' labels escaped."""
@@ -19,14 +21,14 @@ def plain(value: object) -> str:
 
 
 def table_text(frame: pd.DataFrame, formats: Mapping[str, str] | str) -> str:
-    """Lay out a table, with numbers to the right in their `formats` and text to the left."""
+    """Lay out a table, with numbers to the right in their `formats` and text to the left. Long labels are shortened."""
 
     def column(title: object, values: pd.Series | pd.Index, spec: str | None) -> list[str]:
         if spec is None:
             cells = [plain(", ".join(map(str, value)) if isinstance(value, list) else value) for value in values]
         else:
             cells = ["" if pd.isna(value) else format(value, spec) for value in values]
-        cells.insert(0, plain(title))
+        cells = [shortened(plain(title)), *(map(shortened, cells) if isinstance(values, pd.Index) else cells)]
         width = max(map(len, cells))
         return [cell.ljust(width) if spec is None else cell.rjust(width) for cell in cells]
 

@@ -38,6 +38,7 @@ def input_record(data: Counts | Throws | Ratings | pd.DataFrame) -> dict[str, An
     if isinstance(data, pd.DataFrame):
         return {"groups": len(data)}
     return {
+        "format": data.format,
         "rows": data.shape[0],
         "categories": data.shape[1],
         "total": float(data.totals.sum()),

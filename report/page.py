@@ -17,6 +17,7 @@ from ..inference.labels import family_of
 from ..inference.text import plain
 from ..models.parts.factory import CountModel
 from . import plot
+from .kinds import takes
 
 if TYPE_CHECKING:
     from ..inference.comparing.result import Comparison
@@ -34,6 +35,7 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 """
 
 
+@takes("Comparison")
 def write_report(comparison: Comparison, path: PathLike) -> None:
     """Write what was read, the verdict, the table, the best model's pictures, diagnostics, priors and versions.
 

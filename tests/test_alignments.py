@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pyhmmer import easel
+from samples import CASES
 
 import dicefactory as dice
 from dicefactory.cli import main
@@ -63,6 +64,31 @@ def test_every_format_gives_the_same_counts(read, name, weighting):
         pd.testing.assert_frame_equal(read(FORMATS[name], file, weighting=weighting).to_frame(), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "total"), [("ss_pred.a3m", 18), ("ss_conf.a3m", 12), ("colabfold.a3m", 12), ("tcoffee.aln", 12)]
+)
+def test_annotation_is_not_counted(name, total):
+    counts = dice.read_counts(CASES / name, weighting="none")
+    assert (counts.shape, counts.totals.sum(), counts[0, "M"].totals[0]) == ((6, 20), total, total / 6)
+
+
+def test_a_reference_line_marks_the_inserts(read):
+    counts = read("# STOCKHOLM 1.0\na MKGSLE\nb MRGSIE\n#=GC RF xx..xx\n//\n", weighting="none")
+    assert counts.to_frame().sum().loc[lambda own: own > 0].to_dict() == {
+        "M": 2,
+        "K": 1,
+        "R": 1,
+        "L": 1,
+        "I": 1,
+        "E": 2,
+    }
+
+
+def test_clustal_names_may_repeat(read):
+    counts = read("Kalign alignment\n\nsame MK\nsame MR\n     *\n\nsame L\nsame L\n", "a.aln", weighting="none")
+    assert counts.totals.tolist() == [2, 2, 2]
+
+
 def test_position_based_weights_match_easel(read):
     rng = np.random.default_rng(0)
     letters = rng.choice(list("ADEFK-"), (12, 40), p=[0.5, 0.2, 0.1, 0.1, 0.05, 0.05])
@@ -99,6 +125,8 @@ def test_other_alphabets(read, sequences, options, first_row):
     [
         (">a\nMKLE\n>b\nMK\n", "ragged.fa", {}, "not an alignment"),
         (stockholm()[:-8], "cut.sto", {}, "not an alignment"),
+        ((CASES / "cut_after_header.a3m").read_text(), "cut.a3m", {}, "'h2' has 0 columns.*cut off"),
+        (" 2 4\na ACGT\nb ACGA\n", "other.phy", {}, "not an alignment in Stockholm"),
         ("", "empty.sto", {}, "not an alignment"),
         (stockholm(), "demo.sto", {"alphabet": "dna"}, "which the alphabet ACGT lacks"),
         (stockholm(), "demo.sto", {"weighting": "henikoff"}, "must be one of"),
@@ -109,14 +137,23 @@ def test_bad_alignments_name_the_cause(read, text, name, options, message):
         read(text, name, **options)
 
 
-def test_easel_mixtures_round_trip_in_easels_order(tmp_path):
-    columns = dice.example("pfam")[:40]
-    fit = dice.fit(dice.DirichletMixture(2), columns[:, ::-1], "evidence")
-    fit.save(tmp_path / "prior.mixdchlet")
-    assert_allclose(dice.load(tmp_path / "prior.mixdchlet").score(columns), fit.score(columns), rtol=1e-12)
-    assert (
-        np.loadtxt(tmp_path / "prior.mixdchlet", skiprows=1)[0, 1] == fit.params["concentration"].sel(category="A")[0]
-    )
+THREE = "Ala Arg Asn Asp Cys Gln Glu Gly His Ile Leu Lys Met Phe Pro Ser Thr Trp Tyr Val"
+ONE = "ARNDCQEGHILKMFPSTWYV"
+
+
+@pytest.mark.parametrize(("names", "letters"), [(list(ONE), ONE), (THREE.split(), ONE), (list("AGCT"), "AGCT")])
+def test_easel_mixtures_are_saved_in_easels_order(tmp_path, names, letters):
+    values = np.random.default_rng(0).gamma(1, size=(2, len(names)))
+    fit = dice.from_params(dice.DirichletMixture(2), {"weight": [0.7, 0.3], "concentration": values}, names)
+    fit.save(path := tmp_path / "prior.mixdchlet")
+    assert_allclose(np.loadtxt(path, skiprows=1)[:, 1:], values[:, np.argsort(list(letters))], rtol=1e-12)
+    assert_allclose(dice.load(path).params["concentration"].sel(category=list(letters)), values, rtol=1e-12)
+
+
+def test_twenty_other_categories_are_not_saved_as_amino_acids(tmp_path):
+    fit = dice.from_params(dice.Dirichlet(), {"concentration": np.ones(20)}, [f"taxon {k}" for k in range(20)])
+    with pytest.raises(dice.InputError, match="amino acids"):
+        fit.save(tmp_path / "prior.mixdchlet")
 
 
 def test_profile_from_a_ucsc_prior(tmp_path, capsys):

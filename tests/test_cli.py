@@ -1,12 +1,14 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
-from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from samples import CASES
 
 import dicefactory as dice
 from dicefactory.cli import main
@@ -57,6 +59,35 @@ def test_compare_by_a_file_of_labels(table, tmp_path, capsys):
     assert set(result["groups"]) == {"low", "high"}
 
 
+@pytest.mark.parametrize("option", ["by", "groups"])
+@pytest.mark.parametrize("sheet", ["design.tsv", "q2_metadata.tsv", "q2_metadata.tsv:group"])
+def test_sample_sheets_give_the_groups(option, sheet, monkeypatch):
+    passed = {}
+    monkeypatch.setattr("dicefactory.inference.comparing.compare.compare", lambda *_, **options: passed.update(options))
+    assert main(["compare", str(CASES / "four.csv"), f"--{option}", str(CASES / sheet)]) == 0
+    assert passed[option].to_dict() == {"gutA": "lean", "gutB": "obese", "gutC": "lean", "gutD": "obese"}
+
+
+def test_a_folder_that_takes_no_files_is_refused_before_reading(table, monkeypatch, capsys):
+    def refuse(**_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)  # permissions would not stop root
+    assert main(["compare", table, "--report", "page.html"]) == 1
+    assert capsys.readouterr() == ("", "dicefactory: Cannot write page.html: Permission denied.\n")
+
+
+def test_a_failed_save_loses_neither_the_result_nor_the_other_file(table, monkeypatch, capsys):
+    def fail(*_):
+        raise OSError(28, "No space left on device", "best.nc")
+
+    monkeypatch.setattr(dice.Fit, "save", fail)
+    monkeypatch.setattr("dicefactory.report.page.write_report", lambda _, path: Path(path).touch())
+    assert main(["compare", table, "-m", "multinomial", "-o", "best.nc", "--report", "page.html"]) == 1
+    out, err = capsys.readouterr()
+    assert ("Occam" in out, "best.nc: No space" in err, Path("page.html").exists()) == (True, True, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -65,6 +96,11 @@ def test_compare_by_a_file_of_labels(table, tmp_path, capsys):
         (["fit", "dice.tsv", "-m", "mixture"], "mixture:4"),
         (["fit", "dice.tsv", "-o", "dice.tsv"], "also an input"),
         (["fit", "dice.tsv", "-o", "nowhere/fit.nc"], "folder does not exist"),
+        (["fit", "dice.tsv", "-o", "fit.csv"], "not saved as .csv. Name it .nc"),
+        (["fit", "dice.tsv", "-m", "network:1", "-o", "fit.mixdchlet"], "only Dirichlet mixtures"),
+        (["rates", "example:north_carolina", "-o", "rates.xlsx"], "Name it .csv or .nc"),
+        (["compare", "dice.tsv", "--folder", "dice.tsv"], "not a folder"),
+        (["compare", "example:twins", "--by", "fenotype"], "nor a column of the rows' metadata ('phenotype')"),
         (["score", "dice.tsv", "dice.tsv"], "not a saved fit"),
         (["compare", "dice.tsv", "--report", "dice.tsv"], "also an input"),
         (["fit", "dice.tsv", "--rank", "genus"], "not a column"),
@@ -109,19 +145,30 @@ def test_the_lectures_commands(capsys):
     assert "[red]" in text
 
 
-def test_progress_shows_on_a_terminal():
+def test_progress_shows_on_a_terminal_and_ctrl_c_stops_the_work():
     reader, terminal = pty.openpty()
-    command = [sys.executable, "-m", "dicefactory", "fit", "example:toy1"]
-    environment, shown = os.environ | {"TERM": "xterm", "JAX_ENABLE_COMPILATION_CACHE": "0"}, b""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
-        os.close(terminal)
-        # A terminal that nobody reads fills up, and stops the command. Reading one that has closed is an error.
-        with suppress(OSError):
-            while chunk := os.read(reader, 1 << 16):
-                shown += chunk
+    # This fit waits for threads that never finish, so only a command that does not wait for them can stop.
+    script = (
+        "import signal, threading, dicefactory.cli as cli, dicefactory.inference.fitting.fit as fitting\n"
+        "from dicefactory.inference.runtime import in_parallel\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "fitting.fit = lambda *_, **__: in_parallel(threading.Event().wait, [None, None], 'Fitting')\n"
+        "cli.main(['fit', 'example:toy1'])"
+    )
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=terminal, env=environment
+    ) as process:
+        try:
+            os.close(terminal)
+            while b"Fitting" not in shown:
+                shown += os.read(reader, 1 << 16)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT
+        finally:
+            process.kill()
         assert b"Fitting" not in process.stdout.read()
-    assert process.returncode == 0
-    assert b"Fitting Dirichlet" in shown
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")  # the cursor is left showing
 
 
 def test_help_does_not_load_jax():

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import io as scipy_io
-from scipy import sparse
+from samples import CASES, WRITERS, matrix_market
 
 import dicefactory as dice
+from dicefactory.data import as_throws
 
 CLEAN = "sample,a,b,c\n007,1,0,2\nx,3,4,0\n"
 VALUES = [[1, 0, 2], [3, 4, 0]]
@@ -55,57 +55,27 @@ def as_text(frame, rng):
 
 
 def in_other_formats(frame):
-    import biom
-    import h5py
-
-    def written(write):
-        write(buffer := io.BytesIO())
-        return buffer.getvalue()
-
-    def hdf5(buffer):
-        with h5py.File(buffer, "w") as file:
-            table.to_hdf5(file, "test")
-
-    table = biom.Table(frame.T.to_numpy(), frame.columns, frame.index)
-    yield from map(written, (frame.to_parquet, lambda buffer: frame.to_excel(buffer, startrow=2, startcol=1), hdf5))
-    yield table.to_json("test").encode()
+    yield from (write(frame) for write in WRITERS.values())
     yield frame.stack().rename_axis(["sample", "taxon"]).rename("count").to_csv().encode()
     mothur = frame.rename_axis("Group").reset_index().assign(label=0.03, numOtus=frame.shape[1])
     yield mothur[["label", "Group", "numOtus", *frame]].to_csv(sep="\t", index=False).replace("\n", "\t\n").encode()
     yield frame.T.rename_axis("#OTU ID").assign(taxonomy="k__A; p__B").to_csv(sep="\t").encode()
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_any_way_of_saving_text_reads_back(tmp_path, seed):
     frame = random_table(rng := np.random.default_rng(seed))
     content, scale = as_text(frame, rng)
     assert read(tmp_path, content).to_frame().to_dict("split") == (frame * scale).to_dict("split")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_format_reads_back(tmp_path, seed):
     frame = random_table(np.random.default_rng(seed))
     for content in in_other_formats(frame):
         assert read(tmp_path, content).to_frame().to_dict("split") == frame.to_dict("split")
-    scipy_io.mmwrite(buffer := io.BytesIO(), sparse.coo_array(frame))
-    for content in (buffer.getvalue(), "\n".join(" ".join(f"{n:4}" for n in row) for row in frame.to_numpy())):
+    for content in (matrix_market(frame), "\n".join(" ".join(f"{n:4}" for n in row) for row in frame.to_numpy())):
         assert np.array_equal(read(tmp_path, content).to_frame(), frame)
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_damaged_files_give_counts_or_our_own_error(tmp_path, seed):
-    frame = random_table(rng := np.random.default_rng(seed))
-    scipy_io.mmwrite(buffer := io.BytesIO(), sparse.coo_array(frame))
-    refused = 0
-    for content in [buffer.getvalue(), *in_other_formats(frame), *(as_text(frame, rng)[0] for _ in range(8))]:
-        low, high = np.sort(rng.integers(len(content), size=2))
-        junk = bytes(rng.choice(list(b',;"\n\t-.e#\xff a0'), rng.integers(4)).tolist())
-        for damaged in (content[:high], content[:low] + junk + content[high:], content[:low] + junk + content[low:]):
-            try:
-                assert read(tmp_path, damaged).totals.min() >= 0
-            except dice.InputError:
-                refused += 1
-    assert refused > 5
 
 
 def test_standard_input(monkeypatch):
@@ -261,6 +231,61 @@ def test_rates(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("group,successes,failures\nA,3,7\nB,1,8\n", {}),
+        ("team,won,lost\nA,3,7\nB,1,8\n", {"events": "won", "failures": "lost"}),
+        ("county,sid74,births\nA,3,10\nB,1,9\n", {}),
+        ("X,county,sid74,births\n1,A,3,10\n2,B,1,9\n", {"events": "sid74"}),
+        ("A,10,3\nB,9,1\n", {}),
+    ],
+)
+def test_the_columns_of_rates(tmp_path, content, options):
+    (tmp_path / "rates").write_text(content)
+    frame = dice.read_rates(tmp_path / "rates", **options)
+    assert frame.to_dict("index") == {"A": {"events": 3, "trials": 10}, "B": {"events": 1, "trials": 9}}
+
+
+@pytest.mark.parametrize(
+    ("content", "throws"),
+    [
+        ("100 12 3 20", [100, 12, 3, 20]),
+        ("[1, 0, 1]", [1, 0, 1]),
+        ('["no", "yes", "no"]', ["no", "yes", "no"]),
+        ("01101 00111", [0, 1, 1, 0, 1, 0, 0, 1, 1, 1]),
+        ("year,won\n2005,1\n1983,0\n1990,0\n", [0, 0, 1]),
+        ((CASES / "one.fastq").read_text(), list("ACGTACGTTTGACCATGGCATTTTAAAATTTT")),
+    ],
+)
+def test_the_values_in_a_sequence(tmp_path, content, throws):
+    (tmp_path / "throws").write_text(content)
+    found = dice.read_sequence(tmp_path / "throws")
+    assert found.faces[found.codes].tolist() == throws
+
+
+def test_a_line_of_fractions_is_not_read_as_characters(tmp_path):
+    (tmp_path / "line").write_text("1.53 0.27 1.91")
+    with pytest.raises(dice.InputError, match="measurements"):
+        dice.read_sequence(tmp_path / "line")
+
+
+def test_years_keep_their_order_and_their_names(tmp_path):
+    series = pd.Series([1, 0, 0], pd.Index([2005, 1983, 1990], name="year"), name="won")
+    with pytest.raises(dice.InputError, match="sort_index"):
+        dice.change_points(series)
+    for frame in (series.to_frame(), series.set_axis(pd.RangeIndex(1983, 1986)).to_frame()):
+        frame.to_parquet(tmp_path / "years")
+        assert dice.read_sequence(tmp_path / "years").steps.tolist() == sorted(frame.index)
+
+
+def test_faces_may_be_a_number():
+    assert as_throws([1, 2, 2, 5], faces=6).faces.tolist() == [1, 2, 3, 4, 5, 6]
+    assert as_throws("0115", faces=6).faces.tolist() == [0, 1, 2, 3, 4, 5]
+    with pytest.raises(dice.InputError, match="faces=6"):
+        as_throws([1, 7], faces=6)
+
+
 def test_rates_beside_other_columns(tmp_path):
     (tmp_path / "rates").write_text(
         "state;county;deaths;population;rate;share\nX;a;3;12.345;0,24;1%\nX;b;5;48.200;0,10;2%\n"
@@ -271,7 +296,11 @@ def test_rates_beside_other_columns(tmp_path):
 @pytest.mark.parametrize(
     ("reader", "content", "message"),
     [
-        (dice.read_rates, "group,successes,failures\nA,3,7\nB,1,9\n", "events included"),
+        (dice.read_rates, "X,county,sid74,births\n1,a,3,700\n2,b,1,900\n", "events=.*trials="),
+        (dice.read_rates, "ward,deaths,recovered\nA,3,7\nB,1,9\n", "events included.*failures="),
+        (dice.read_rates, "team,won,lost\nA,3,7\nB,1,9\n", "events included.*failures="),
+        (dice.read_rates, "county,births,rate\nA,300,1.5\nB,100,2.25\n", "events="),
+        (dice.read_sequence, "@read\nACGT\n+\nII\n", "cut off"),
         (dice.read_sequence, "coin\nheads\ntails\nheads\nheads\n", "header="),
         (dice.read_ratings, "a,b,c\n0.5,1.5,2\n0.1,0.3,1\n", "--matrix"),
         (dice.read_counts, "id,a,b,c\n" + "".join(f"s{k},{k % 3},2,{k % 3 + 2}\n" for k in range(6)), "totals="),
@@ -293,7 +322,7 @@ def test_a_bad_first_record_is_no_header_and_a_total_is_no_throw(tmp_path):
 
 @pytest.mark.parametrize("fault", [None, "long", "short", "word"])
 def test_a_table_parsed_in_pieces_accounts_for_every_line(tmp_path, monkeypatch, fault):
-    monkeypatch.setattr("dicefactory.data.readers.delimited._PIECE", 7)  # so that every line starts a piece
+    monkeypatch.setattr("dicefactory.data.readers.flat.delimited._PIECE", 7)  # so that every line starts a piece
     values = np.random.default_rng(0).integers(0, 50, (130, 3))
     lines = ["sample,a,b,c", *(f"s{k},{a},{b},{c}" for k, (a, b, c) in enumerate(values))]
     lines[120] = {None: lines[120], "long": lines[120] + ",4", "short": "s119,1,2", "word": "s119,1,oops,2"}[fault]

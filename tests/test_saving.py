@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 
 import dicefactory as dice
+from dicefactory.data.labels import positions_in
+from dicefactory.inference.labels import as_coordinate
 
 LABELS = pd.Index(["=1+1", "007", "<b>é", "$x_$"])
 MATRIX = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 5)), LABELS, pd.date_range("2020", periods=5))
@@ -39,6 +41,33 @@ def test_round_trip(kind, tmp_path):
     assert repr(loaded) == repr(result)
     assert view(loaded).equals(view(result))
     assert "<b>" not in result._repr_html_()
+
+
+def test_netcdf_is_not_written_under_another_formats_name(tmp_path):
+    with pytest.raises(dice.InputError, match=r"Name it \.nc"):
+        dice.rates([1], [5], (1, 1)).save(tmp_path / "rates.csv")
+    assert not list(tmp_path.iterdir())
+
+
+DAYS = pd.date_range("2020", periods=3)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        DAYS,
+        DAYS.date,
+        DAYS.tz_localize("UTC"),
+        DAYS.to_period(),
+        pd.interval_range(0, 3),
+        [1, "a", None],
+        [(1, 2), (1, 3), (2, 2)],
+    ],
+)
+def test_any_labels_can_be_saved_as_coordinates(labels):
+    coordinate = as_coordinate(pd.Index(labels))
+    saved = xr.Dataset(coords={"row": coordinate}).to_netcdf(engine="h5netcdf")
+    assert positions_in(xr.load_dataset(saved, engine="h5netcdf").indexes["row"], labels).tolist() == [0, 1, 2]
 
 
 def test_damaged_and_newer_files_are_refused(tmp_path):

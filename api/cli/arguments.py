@@ -10,7 +10,9 @@ _MODEL = (
     "dirichlet,learn_priors=false"
 )
 #: The options that go to `read_counts` under the same names.
-READING = "transpose header metadata totals blanks repeats thousands weighted sheet alphabet weighting max_gaps"
+READING = (
+    "transpose header metadata totals blanks repeats thousands encoding weighted sheet rank alphabet weighting max_gaps"
+)
 
 
 class _Parser(ArgumentParser):
@@ -46,7 +48,8 @@ def build_parser() -> ArgumentParser:
 def _flat_file(group: Any) -> None:
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the first full line holds names")
     group.add_argument("--thousands", choices=[",", ".", ""], metavar="MARK", help="between thousands: ',', '.' or ''")
-    group.add_argument("--sheet", help="the sheet of a workbook, or the label in a mothur file")
+    group.add_argument("--encoding", help="of text that is not UTF-8, UTF-16 or Windows-1252, such as cp1251")
+    group.add_argument("--sheet", help="the sheet of a workbook, the label in a mothur file, or AnnData's layer")
 
 
 def _table(own: ArgumentParser) -> None:
@@ -66,9 +69,9 @@ def _table(own: ArgumentParser) -> None:
     add("--totals", action=BooleanOptionalAction, help="whether a line or column that adds up the rest is a total")
     add("--blanks", choices=["zero"], help="read blank and NA cells as zeros")
     add("--repeats", choices=["sum", "keep"], help="add up repeated names, or keep such rows apart")
-    add("--weighted", action="store_true", help="vouch for fractional counts that look like proportions")
+    add("--weighted", action="store_true", help="vouch for fractional counts that look like proportions or logarithms")
     add = own.add_argument_group("categories").add_argument
-    add("--rank", help="first sum the categories to this rank of their taxonomy, such as genus")
+    add("--rank", help="first take the categories at this rank of their taxonomy, such as genus")
     add("--min-rows", type=int, metavar="N", help="then drop those that occur in fewer rows than this")
     add = own.add_argument_group("alignments").add_argument
     add("--alphabet", help="amino, dna, rna, or the letters (default: the residues decide)")
@@ -83,7 +86,11 @@ def _compare(own: ArgumentParser) -> None:
     add("--method", choices=["auto", "annealing", "variational", "laplace", "bic"], default="auto")
     add("--effort", type=float, default=1.0, help="scale the work done (default: 1)")
     add("--prior", action="append", default=[], metavar="MODEL=WEIGHT", help="a model's prior weight (default: 1)")
-    add("--by", metavar="LABELS", help="ask whether these groups differ: a metadata column, or a file of labels")
+    add(
+        "--by",
+        metavar="LABELS",
+        help="ask whether these groups differ: a metadata column, SHEET[:COLUMN] or a label file",
+    )
     add("--folds", type=int, metavar="K", help="add K-fold held-out scores")
     add("--groups", metavar="LABELS", help="keep rows with the same label in one fold")
     add("--loo", nargs="?", const="nuts", default=False, choices=["nuts", "svi"], help="add PSIS-LOO scores")
@@ -107,6 +114,7 @@ def _rates(own: ArgumentParser) -> None:
     add("table", metavar="TABLE", nargs=1, help="a table with a line for each group, or example:north_carolina")
     add("--events", metavar="COLUMN", help="needed unless its name is a usual one, such as deaths")
     add("--trials", metavar="COLUMN", help="likewise, such as births")
+    add("--failures", metavar="COLUMN", help="in place of --trials, those that had no event")
     add("--prior", default="evidence", help="evidence (default), map, moments, posterior, or ALPHA,BETA")
     add("--level", type=float, default=0.9, help="of the intervals (default: 0.9)")
     add("--threshold", type=float, help="give each group's probability of exceeding it (default: the mean rate)")
@@ -121,7 +129,7 @@ def _changes(own: ArgumentParser) -> None:
     add("--max-changes", type=int, default=1, metavar="K", help="default: 1")
     add("--method", choices=["exact", "gibbs", "variational", "nuts"], default="exact")
     add("--column", help="the column of a table that holds the throws")
-    add("--faces", nargs="+", help="all the faces (default: those that came up)")
+    add("--faces", nargs="+", help="all the faces, or their number (default: those that came up)")
     add("--alpha", type=float, nargs="+", default=[1.0], help="each die's Dirichlet prior (default: 1, uniform)")
     add("--known", type=float, nargs="+", metavar="P", help="the known die's probabilities (default: fair)")
     add("--test", action="store_true", help="add the likelihood-ratio test, with a simulated null")

@@ -23,14 +23,14 @@ def _write(arguments: Namespace, result: Any, frame: pd.DataFrame) -> None:
 
 
 def _reading(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("header", "thousands", "sheet")}
+    return {name: getattr(arguments, name) for name in ("header", "thousands", "encoding", "sheet")}
 
 
 def _read_rates(arguments: Namespace) -> pd.DataFrame:
     if (path := arguments.table[0]).startswith("example:"):
         require_choice("The example", path.removeprefix("example:"), ["north_carolina"])
         return datasets.north_carolina()[["deaths", "births"]]
-    return read_rates(path, arguments.events, arguments.trials, **_reading(arguments))
+    return read_rates(path, arguments.events, arguments.trials, failures=arguments.failures, **_reading(arguments))
 
 
 def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
@@ -42,8 +42,11 @@ def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
         raise InputError(f"A given prior is ALPHA,BETA, as in 2,30, not {arguments.prior!r}.") from None
     options = {name: getattr(arguments, name) for name in ("level", "threshold", "plug_in")}
     result = rates(table.iloc[:, 0], table.iloc[:, 1], prior, **options)
-    _write(arguments, result, result.to_frame())
-    return lambda: result.summary(None if arguments.all else 10), lambda: export.rates_record(result)
+    return (
+        lambda: result.summary(None if arguments.all else 10),
+        lambda: export.rates_record(result),
+        lambda: _write(arguments, result, result.to_frame()),
+    )
 
 
 def _read_throws(arguments: Namespace) -> Throws:
@@ -52,6 +55,7 @@ def _read_throws(arguments: Namespace) -> Throws:
         return as_throws(datasets.coal() > 0) if path.endswith("coal") else datasets.phage_lambda()
     faces = arguments.faces
     faces = list(map(int, faces)) if faces and all(map(str.isdecimal, faces)) else faces
+    faces = faces[0] if faces and len(faces) == 1 and isinstance(faces[0], int) else faces
     return read_sequence(path, faces=faces, column=arguments.column, **_reading(arguments))
 
 
@@ -64,10 +68,12 @@ def _changes(arguments: Namespace, throws: Throws) -> Outcome:
         throws, arguments.max_changes, arguments.method, alpha=alpha, known=arguments.known or 1.0, seed=arguments.seed
     )
     test = likelihood_ratio_test(throws, seed=arguments.seed) if arguments.test else None
-    if arguments.output:
-        _write(arguments, result, result.positions().to_frame())
     text = repr(result).split("\n", 2)[2] + (f"\n\n{test!r}" if test else "")
-    return lambda: text, lambda: export.changes_record(result, test)
+    return (
+        lambda: text,
+        lambda: export.changes_record(result, test),
+        lambda: arguments.output and _write(arguments, result, result.positions().to_frame()),
+    )
 
 
 def _read_ratings(arguments: Namespace) -> Ratings:
@@ -83,12 +89,11 @@ def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
 
     if arguments.predict and arguments.top:
         raise InputError("Give --predict or --top, not both.")
-    pairs = read_pairs(arguments.predict) if arguments.predict else None
+    pairs = read_pairs(arguments.predict, arguments.encoding) if arguments.predict else None
     options = {name: getattr(arguments, name) for name in ("source_df", "draws", "seed")}
     result, frame = factorize(ratings, arguments.rank, arguments.method, **options), None
     if pairs is not None or arguments.top:
         frame = result.top(arguments.top) if pairs is None else result.predict(*pairs)
-    _write(arguments, result, result.row_factors if frame is None else frame)
 
     def text() -> str:
         if frame is None or (arguments.output or "").lower().endswith(".csv"):
@@ -96,7 +101,11 @@ def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
         shown = frame.reset_index().set_index(frame.index.names[0])
         return f"{result!r}\n\n{table_text(shown, dict.fromkeys(('mean', 'sd', 'lower', 'upper'), '.4g'))}"
 
-    return text, lambda: export.factors_record(result, frame)
+    return (
+        text,
+        lambda: export.factors_record(result, frame),
+        lambda: _write(arguments, result, result.row_factors if frame is None else frame),
+    )
 
 
 COMMANDS = {

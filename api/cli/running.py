@@ -1,16 +1,20 @@
-"""What every command does: check the outputs, read, show progress, and print."""
+"""What every command does: check the outputs, read, show progress, print, and save."""
 
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
 from ..data import InputError
+from ..data.files import require_suffix, require_writable
 from ..inference.runtime import progress
 from ..report import export
+
+#: The formats that -o writes, where they are not a table as CSV or a result as netCDF.
+_OUTPUTS = {"compare": (".nc", ".mixdchlet"), "fit": (".nc", ".mixdchlet"), "score": (".csv",), "predict": (".csv",)}
 
 
 def run(arguments: Namespace) -> None:
@@ -19,31 +23,37 @@ def run(arguments: Namespace) -> None:
     read, work = import_module(home, __package__).COMMANDS[arguments.command]
     data = read(arguments)
     print(f"Read {export.described(data)}\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    with _progress_bar():
-        text, record = work(arguments, data)
-        output = (
-            json.dumps({"read": export.input_record(data), **record()}, allow_nan=False, default=str)
-            if arguments.json
-            else text()
-        )
-    print(output)
+    # The result is printed first, and then each file is written whatever else has failed.
+    with ExitStack() as saving:
+        with _progress_bar():
+            text, record, *saves = work(arguments, data)
+            for save in reversed(saves):
+                saving.callback(save)
+            output = (
+                json.dumps({"read": export.input_record(data), **record()}, allow_nan=False, default=str)
+                if arguments.json
+                else text()
+            )
+        print(output, flush=True)
 
 
 def _check_outputs(arguments: Namespace) -> None:
     """Refuse a bad output path now, not after the work is done."""
     options = vars(arguments)
     inputs = [Path(path) for path in [*arguments.table, *map(options.get, ("fit", "by", "groups", "predict"))] if path]
+    inputs += [Path(path.rpartition(":")[0]) for path in map(options.get, ("by", "groups")) if path and ":" in path]
     inputs += [file for path in inputs if path.is_dir() for file in path.iterdir()]
     outputs = [Path(path) for path in map(options.get, ("output", "report")) if path]
     if len({output.resolve() for output in outputs}) < len(outputs):
         raise InputError("The report and the output need different names.")
     for output in outputs:
-        if output.is_dir() or not output.parent.is_dir():
-            raise InputError(
-                f"Cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
-            )
+        require_writable(output)
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise InputError(f"{output} is also an input; choose another name for the output.")
+    require_suffix(arguments.output or "", *_OUTPUTS.get(arguments.command, (".csv", ".nc")))
+    require_suffix(options.get("report") or "", ".html")
+    if options.get("folder"):
+        require_writable(Path(arguments.folder), folder=True)
 
 
 @contextmanager
@@ -56,6 +66,7 @@ def _progress_bar() -> Iterator[None]:
 
     columns = TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        bar.console.show_cursor()  # Ctrl-C leaves no chance to bring it back
         task = bar.add_task("", total=None)
 
         def show(label: str, done: int, total: int) -> None:

@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from ..data import Counts, InputError, example, read_counts
-from ..data.errors import optional
-from ..data.files import read_text, write_atomically
+from ..data.errors import first_names, optional
+from ..data.files import write_atomically
+from ..data.readers.sheets import read_labels
 from ..inference.text import table_text
 from ..models import Mixture, Model
 from ..models.specs import COMMAND_NAMES
 from ..report import export
 from .arguments import READING
 
-#: What a command found: its text and its JSON, each made only if it is asked for.
-type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]]]
+#: What a command found: its text and its JSON, each made only if it is asked for; then what writes each of its files.
+type Outcome = tuple[Callable[[], str], Callable[[], dict[str, Any]], *tuple[Callable[[], object], ...]]
 
 _SHORT_OPTIONS = {"hidden": "n_hidden", "df": "latent_df"}
 
@@ -38,7 +39,7 @@ def _read(arguments: Namespace) -> Counts:
         raise InputError("The examples are the right way round already; leave out --transpose.")
     else:
         counts = example(first.removeprefix("example:"))
-    counts = counts if arguments.rank is None else counts.summed_to(arguments.rank)
+        counts = counts if arguments.rank is None else counts.summed_to(arguments.rank)
     return counts if arguments.min_rows is None else counts.without_rare(arguments.min_rows)
 
 
@@ -49,33 +50,53 @@ def _compare(arguments: Namespace, counts: Counts) -> Outcome:
         raise InputError("With --by there is no single best fit to save or report; leave out -o and --report.")
     passed_on = ("method", "loo", "folds", "sensitivity", "seed", "effort", "folder")
     options = {name: getattr(arguments, name) for name in passed_on}
-    options |= {name: _labels(getattr(arguments, name), counts) for name in ("by", "groups")}
+    options |= {name: _labels(arguments, name, counts) for name in ("by", "groups")}
     models = arguments.model and list(map(parse_model, arguments.model))
+    _check_easel(arguments.output, models, counts)
     prior, address = dict(map(_parse_weight, arguments.prior)), arguments.scheduler
     cluster = optional("distributed", "dask").Client(address, timeout=10) if address else nullcontext()
     with cluster as executor:
         result = compare(counts, models, prior=prior, executor=executor, **options)
-    if arguments.output:
-        result.best.save(arguments.output)
-    if arguments.report:
-        from ..report.page import write_report
 
-        write_report(result, arguments.report)
-    return result.__repr__, lambda: (export.groups_record if arguments.by else export.comparison_record)(result)
+    def report() -> None:
+        if arguments.report:
+            from ..report.page import write_report
+
+            write_report(result, arguments.report)
+
+    record = export.groups_record if arguments.by else export.comparison_record
+    return (
+        result.__repr__,
+        lambda: record(result),
+        lambda: arguments.output and result.best.save(arguments.output),
+        report,
+    )
 
 
 def _fit(arguments: Namespace, counts: Counts) -> Outcome:
     from ..inference.fitting.fit import fit
 
-    result = fit(parse_model(arguments.model), counts, arguments.objective, arguments.seed, effort=arguments.effort)
-    if arguments.output:
-        result.save(arguments.output)
+    _check_easel(arguments.output, [model := parse_model(arguments.model)], counts)
+    result = fit(model, counts, arguments.objective, arguments.seed, effort=arguments.effort)
+    saves = [lambda: result.save(arguments.output)] if arguments.output else []
     if not arguments.errors:
-        return result.__repr__, lambda: export.fit_record(result)
+        return result.__repr__, lambda: export.fit_record(result), *saves
     return (
         lambda: f"{result!r}\n\n{table_text(result.to_frame(), '.4g')}",
         lambda: export.fit_record(result) | {"errors": export.dataset_record(result.errors)},
+        *saves,
     )
+
+
+def _check_easel(output: str | None, models: list[Model] | None, counts: Counts) -> None:
+    """Its format holds only some fits, so make sure now that it will hold this one."""
+    if output and output.endswith(".mixdchlet"):
+        from ..inference.saving.mixture_files import easel_order
+
+        if not models:
+            raise InputError("Easel's format holds only Dirichlet mixtures; name those to compare with -m.")
+        for model in models:
+            easel_order(model, counts.categories)
 
 
 def _rows(arguments: Namespace, counts: Counts) -> Outcome:
@@ -93,15 +114,14 @@ def _rows(arguments: Namespace, counts: Counts) -> Outcome:
         closing = f"{fit.model.name}: {summary['total']:,.3f}{error} nats in all, {summary['mean']:,.4f} a row."
     else:
         frame, closing = fit.predict(counts), f"Posterior mean probabilities under {fit.model.name}."
-    if arguments.output:
-        write_atomically(arguments.output, export.to_csv(frame).encode())
+    saves = [lambda: write_atomically(arguments.output, export.to_csv(frame).encode())] if arguments.output else []
 
     def text() -> str:
         return (
             closing if arguments.output else f"{table_text(frame, '.4f' if 'total' in summary else '.4g')}\n\n{closing}"
         )
 
-    return text, lambda: summary | export.frame_record(frame)
+    return text, lambda: summary | export.frame_record(frame), *saves
 
 
 def parse_model(text: str) -> Model:
@@ -141,10 +161,15 @@ def _parse_weight(text: str) -> tuple[str, float]:
         raise InputError(f"--prior takes MODEL=WEIGHT, as in mixture:4=0.5, not {text!r}.") from None
 
 
-def _labels(source: str | None, counts: Counts) -> Any:
-    if source is None or source in counts.row_metadata:
+def _labels(arguments: Namespace, option: str, counts: Counts) -> Any:
+    """From a column of the rows' metadata, FILE or FILE:COLUMN."""
+    if (source := getattr(arguments, option)) is None or source in counts.row_metadata:
         return source
-    return [line.strip() for line in read_text(Path(source)).splitlines() if line.strip()]
+    for path, column in ((source, None), source.rpartition(":")[::2]):
+        if path and Path(path).exists():
+            return read_labels(path, counts.rows, column, arguments.encoding)
+    columns = first_names(counts.row_metadata, 12) or "there is none"
+    raise InputError(f"--{option} {source!r} is neither a file nor a column of the rows' metadata ({columns}).")
 
 
 COMMANDS = {"compare": (_read, _compare), "fit": (_read, _fit), "score": (_read, _rows), "predict": (_read, _rows)}

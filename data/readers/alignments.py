@@ -12,23 +12,10 @@ from ..cells import checked_table
 from ..counts import Counts
 from ..errors import InputError, first_names, optional, require_choice
 from ..files import plain_name
-from .flat.aligned import parsed
+from .aligned import parsed
 
-_SUFFIXES = (
-    ".sto",
-    ".stk",
-    ".stockholm",
-    ".afa",
-    ".fa",
-    ".faa",
-    ".fna",
-    ".fas",
-    ".fasta",
-    ".a2m",
-    ".a3m",
-    ".aln",
-    ".clustal",
-)
+#: The last four are not read, but must not be taken for tables.
+_SUFFIXES = re.compile(r"(?i)\.(sto|stk|stockholm|afa|fa|faa|fna|fas|fasta|a2m|a3m|aln|clustal|phy|phylip|msf|nex)")
 WEIGHTINGS = ("pb", "gsc", "blosum", "none")
 _GAPS = "-._~*"
 
@@ -87,7 +74,7 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
 
 def is_alignment(path: Path, raw: bytes) -> bool:
     starts = rb"(\xef\xbb\xbf)?\s*(# STOCKHOLM|CLUSTAL|MUSCLE \(|>)"
-    return plain_name(path).suffix.lower() in _SUFFIXES or re.match(starts, raw) is not None
+    return bool(_SUFFIXES.fullmatch(plain_name(path).suffix) or re.match(starts, raw))
 
 
 def _families(path: Path, text: str) -> Iterator[Family]:

@@ -27,6 +27,11 @@ _TAXON_NAME = r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium
 _SAMPLE_NAME = r"(sample|plot|site|subject|patient|doc|[sde]rr)[ _.-]?\d+.*"
 _NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,' \xa0\u202f]*([eE][+-]?[0-9]+)?%?")
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "null", "NULL", "None")
+#: HTSeq and STAR list the reads that went to no gene as if they were genes.
+TALLY_NAMES = re.compile(
+    r"__(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)"
+)
 TOTAL_NAMES = {
     f"{start}{word}{end}"
     for start in ("", "grand ", "row ", "column ")
@@ -51,7 +56,7 @@ def names_samples(title: str) -> bool:
 
 def names_rows(title: str) -> bool:
     """Whether a column with this title identifies rows, even if it holds numbers."""
-    vague = r"#? ?(|ids?|names?|number|no\.|unnamed: 0|.+[ _.-]ids?)"
+    vague = r"#? ?(|ids?|names?|number|no\.|unnamed: 0|row.?names|.+[ _.-]ids?)"
     return _is_word(title, _ROW) or re.fullmatch(vague, title, re.IGNORECASE) is not None
 
 
@@ -96,6 +101,13 @@ def may_be_transposed(lines: pd.Index, columns: pd.Index) -> bool:
     return taxa or (_share(columns, _SAMPLE_NAME) > 0.8 and _share(lines, _SAMPLE_NAME) < 0.2)
 
 
+def has_rarefied_columns(values: np.ndarray) -> bool:
+    """Whether the columns have one total, as samples of a fixed size do, and the lines have not."""
+    if values.dtype.kind not in "iuf" or values.shape[1] < 5 or np.ptp(first := values[:, :2].sum(0)) or first[0] < 20:
+        return False
+    return bool(np.ptp(values.sum(0)) == 0 and np.ptp(values.sum(1)) > 0 and np.ptp(values, axis=1).any())
+
+
 def is_number(cell: str) -> bool:
     """Whether a cell is a number in any locale."""
     return _NUMBER.fullmatch(cell) is not None
@@ -114,11 +126,6 @@ def why_an_identifier(column: np.ndarray, others: np.ndarray) -> str | None:
         return "rises on every line"
     if len(column) >= 3 and others.size and np.all((column > 1800) & (column < 2100)) and np.nanmedian(others) < 300:
         return "holds what look like years"
-    if (
-        len(column) >= 3
-        and others.size
-        and column.min() > 100 * max(np.nanmax(others), 1)
-        and np.ptp(column) < 0.1 * column.min()
-    ):
+    if len(column) >= 3 and others.size and column.min() > 100 * max(np.nanmax(others), 1):
         return "dwarfs every other"
     return None

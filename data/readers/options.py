@@ -26,5 +26,6 @@ class Options:
         require_choice("blanks", self.blanks or "zero", ["zero"])
         require_choice("repeats", self.repeats or "sum", ["sum", "keep"])
         require_choice("thousands", self.thousands or "", [",", ".", ""])
-        if isinstance(self.metadata, str):
-            object.__setattr__(self, "metadata", [self.metadata])
+        if self.metadata is not None:
+            columns = [self.metadata] if isinstance(self.metadata, str | int) else list(self.metadata)
+            object.__setattr__(self, "metadata", columns)

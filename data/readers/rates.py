@@ -89,8 +89,9 @@ def _places(grid: Grid, events: str | None, trials: str | None, failures: str | 
         low, high = numeric if (grid.cells[numeric[0]] > grid.cells[numeric[1]]).mean() < 0.5 else numeric[::-1]
         first, other = low if first is None else first, high
     # Beside the trials, one more column of numbers can only be the events. The reverse does not hold.
-    if first is None and other is not None and sum(kind in "iuf" for kind in grid.kinds) == 2 and len(numeric) == 2:
-        first = next(place for place in numeric if place != other) if other == second or failures else None
+    if first is None and other in numeric and (other == second or failures):
+        rest = [place for place, kind in enumerate(grid.kinds) if kind in "iuf" and place != other]
+        first = rest[0] if len(rest) == 1 and rest[0] in numeric and (grid.cells[rest[0]] % 1 == 0).all() else None
     if first is None or other is None or first == other:
         raise InputError(
             f"say which of {first_names(grid.names, 12)} are the events (events=, --events), and which are all the "

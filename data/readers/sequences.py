@@ -145,10 +145,11 @@ def _from_run(text: str, thousands: str | None) -> Callable[[Any], Throws]:
     # Commas part the values, unless something else does and each of them lies inside a number.
     inside = re.search(r"[\s;|]", text.replace("\n", "")) and not re.search(r",(?!\d)|,\d+,|\d,\d{3},", text)
     words = re.sub("[;|]" if inside and "," in text else "[;|,]", " ", text).split()
-    if len(words) > 1 and all(map(hints.is_number, set(words))) and (listed or "," in text or not _are_blocks(words)):
-        # The key is not 0, which stands for a table's names.
-        if numbers := as_numbers({1: pd.Series(words)}, thousands):
-            return partial(throws_of, numbers[1].to_numpy())
+    numeric = (
+        len(words) > 1 and all(map(hints.is_number, set(words))) and (listed or "," in text or not _are_blocks(words))
+    )
+    if numeric and (numbers := as_numbers({1: pd.Series(words)}, thousands)):  # column 0 would be a table's names
+        return partial(throws_of, numbers[1].to_numpy())
     return partial(throws_of, words) if listed else partial(throws_of_text, re.sub("[;\t|]", ",", text))
 
 

@@ -51,7 +51,14 @@ def fit(model: Model, counts: CountsLike, objective: str = "map", seed: int = 0,
 
 def checked_model(model: Any) -> Model:
     if not isinstance(model, Model):
-        raise InputError(f"Expected a model such as Dirichlet(), not {model!r:.60}. Wrap a NumPyro program in Custom.")
+        if callable(model):
+            raise InputError(
+                f"Expected a model such as Dirichlet(), not {model!r:.60}. Wrap a NumPyro program in Custom."
+            )
+        raise InputError(
+            f"Expected a model such as Dirichlet(), not this {type(model).__name__}. "
+            "The order is fit(model, counts), but compare(counts, models)."
+        )
     return model
 
 

@@ -16,7 +16,7 @@ from ...models.kernels.compiling import compiled
 from ..core.target import Target
 from ..core.tracing import Layout, params_at
 from ..fitting.rows import RowIntegrals
-from ..labels import described, labelled
+from ..labels import as_coordinate, described, labelled
 from ..runtime import in_parallel
 from .deferred import deferred
 
@@ -104,7 +104,7 @@ def build_tree(
             compute = partial(lambda name: by_chain(_pairwise, summary, target.design, flats)[name], name)
             quantities[name] = deferred(compute, (len(flats), *like.shape))
     # ArviZ's predictive plots need the observations along one axis.
-    row_names, category_names = counts.rows.to_numpy(), counts.categories.to_numpy()
+    row_names, category_names = as_coordinate(counts.rows), as_coordinate(counts.categories)
     cells = {
         "cell": np.arange(len(row_names) * len(category_names)),
         "row": ("cell", np.repeat(row_names, len(category_names))),

@@ -1,7 +1,5 @@
 """Dirichlet mixtures in the formats of Easel (HMMER) and of UCSC."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable
@@ -9,20 +7,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from ...data import InputError
+from ...data.errors import first_names
 from ...data.files import read_text, write_atomically
 from ...data.readers.alignments import ALPHABETS
+from ...models import Model
 from ...models.parts.closed_form import DirichletRows
 
 if TYPE_CHECKING:
     from ..fitting.result import Fit
 
 _AMINO_ACIDS = list(ALPHABETS["amino"].letters)
+_THREE_LETTERS = "ALA CYS ASP GLU PHE GLY HIS ILE LYS LEU MET ASN PRO GLN ARG SER THR VAL TRP TYR"
 
 
 def read_mixture(path: Path, make: Callable[[dict[str, np.ndarray], Any], Fit]) -> Fit:
-    """Easel's files name no categories: twenty are its amino acids, and any other number go by position."""
+    """Easel's files name no categories: twenty are its amino acids, and others go by position, unless we noted them."""
     text = read_text(path)
     try:
         weights, concentrations, names = (
@@ -41,7 +43,8 @@ def _easel(text: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     if len(numbers) != n_components * (n_categories + 1):
         raise ValueError(f"it has {len(numbers)} numbers for {n_components} components of {n_categories} categories.")
     table = numbers.reshape(n_components, n_categories + 1)
-    return table[:, 0], table[:, 1:], _AMINO_ACIDS if n_categories == 20 else None
+    noted = re.search(r"(?m)^# Categories: (\w+)", text)
+    return table[:, 0], table[:, 1:], list(noted[1]) if noted else _AMINO_ACIDS if n_categories == 20 else None
 
 
 def _ucsc(text: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
@@ -56,13 +59,29 @@ def _ucsc(text: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     return weights, alphas[:, 1:], next((list("".join(order)) for order in values("Order")), None)
 
 
+def easel_order(model: Model, categories: pd.Index) -> tuple[list[int], str]:
+    """The positions of the categories in Easel's order, and their letters if they are residues."""
+    if not isinstance(getattr(model, "component", model).rows, DirichletRows):
+        raise InputError(f"Easel's format holds only Dirichlet mixtures, not {model.name}.")
+    one_letter = dict(zip(_THREE_LETTERS.split(), _AMINO_ACIDS, strict=True))
+    names = [one_letter.get(name, name) for name in (str(category).upper() for category in categories)]
+    for letters, _ in ALPHABETS.values():
+        if sorted(names) == list(letters):
+            return list(map(names.index, letters)), letters
+    if len(names) == 20 and names != list(map(str, range(20))):
+        raise InputError(
+            f"In Easel's format twenty categories are the amino acids, and these are {first_names(categories)}. "
+            "Name them by their one-letter or three-letter codes, or save the fit as netCDF."
+        )
+    return list(range(len(names))), ""
+
+
 def write_easel(fit: Fit, path: str | os.PathLike[str]) -> None:
-    """Amino acids are put in Easel's order. Full precision, since its own four decimals would make zeros."""
-    params = fit.params
-    if not isinstance(getattr(fit.model, "component", fit.model).rows, DirichletRows) or "concentration" not in params:
+    """At full precision, since Easel's own four decimals would make zeros."""
+    order, letters = easel_order(fit.model, fit.categories)
+    if "concentration" not in (params := fit.params.isel(category=order)):
         raise InputError(f"Easel's format holds only Dirichlet mixtures, not {fit.model.name}.")
-    if set(fit.categories) == set(_AMINO_ACIDS):
-        params = params.sel(category=_AMINO_ACIDS)
     table = np.column_stack([np.ravel(params.get("weight", 1.0)), np.atleast_2d(params["concentration"])])
-    lines = [f"{table.shape[1] - 1} {len(table)}", *(" ".join(map(repr, row)) for row in table.tolist()), ""]
-    write_atomically(path, "\n".join(lines).encode())
+    lines = [f"{table.shape[1] - 1} {len(table)}", *(" ".join(map(repr, row)) for row in table.tolist())]
+    lines += [f"# Categories: {letters}"] * (len(letters) == 4)  # Easel stops reading at the last number
+    write_atomically(path, "\n".join([*lines, ""]).encode())

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ...data import InputError
-from ...data.files import PathLike, reading, write_atomically
+from ...data.files import PathLike, reading, require_suffix, write_atomically
 from .netcdf import Groups
 
 #: Format 1 had only fixed priors, and its models do not say so.
@@ -32,6 +32,7 @@ def _checksum(tree: xr.DataTree) -> str:
 
 
 def write_tree(kind: str, groups: Groups, path: PathLike) -> None:
+    require_suffix(path, ".nc")
     tree = xr.DataTree.from_dict(groups)
     tree.attrs |= {"format": f"dicefactory {kind}", "format_version": FORMAT_VERSION, "checksum": _checksum(tree)}
     write_atomically(path, tree.to_netcdf(engine="h5netcdf"))

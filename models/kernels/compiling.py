@@ -1,6 +1,7 @@
 """Compiled functions that run in float64, on one core, whatever the caller's JAX settings."""
 
 from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -20,11 +21,31 @@ _CPU_OPTIONS = {
 }
 
 
+@cache
+def _known_options() -> dict[str, Any]:
+    """Those that this XLA takes. They only add speed, but are experimental, and an unknown one is fatal."""
+
+    def known(options: dict[str, Any]) -> bool:
+        try:
+            jax.jit(lambda: (), compiler_options=options).lower().compile()
+        except Exception:  # XLA's refusals have no fixed type
+            return False
+        return True
+
+    return _CPU_OPTIONS if known(_CPU_OPTIONS) else {key: own for key, own in _CPU_OPTIONS.items() if known({key: own})}
+
+
 class Compiled:
     """A function whose first arguments, usually just the model, are static. It returns NumPy."""
 
     def __init__(self, function: Callable[..., Any], n_static: int) -> None:
-        self._jitted = jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_CPU_OPTIONS)
+        self._function, self._static = function, tuple(range(n_static))
+
+    @cached_property
+    def _jitted(self) -> Any:
+        """Made at the first call, since trying the options starts JAX's backend, which an import must not do."""
+        jitted = jax.jit(self._function, static_argnums=self._static, compiler_options=_known_options())
+        return vars(self).setdefault("_jitted", jitted)  # threads that race must share what it compiles
 
     def __call__(self, *arguments: Any) -> Any:
         with jax.enable_x64(True):

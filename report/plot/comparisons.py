@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ...inference.labels import family_of
+from ..kinds import takes
 from .style import COLOURS, GREY, MARKERS, axes, text
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def _place(fit: Fit) -> tuple[str, int]:
     return family_of(model), int(fit.params.get("n_latents", 1)) if size is None else size
 
 
+@takes("Comparison")
 def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | None = None) -> Axes:
     """Each model's best fit (hollow) and its marginal likelihood (filled) against its size, with two standard errors.
 

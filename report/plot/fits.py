@@ -11,6 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 
 from ...data import Counts, CountsLike, InputError
 from ...data.errors import require_choice
+from ..kinds import takes
 from .rows import row_shares, shown_rows
 from .style import COLOURS, GREY, axes, text
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
 
 
+@takes("Fit")
 def simplex(
     fit: Fit, ax: Axes | None = None, *, faces: Sequence[Any] | None = None, counts: CountsLike | None = None
 ) -> Axes:
@@ -55,6 +57,7 @@ def simplex(
     return ax
 
 
+@takes("Fit")
 def predictive_check(
     fit: Fit, ax: Axes | None = None, *, statistic: str = "richness", counts: CountsLike | None = None, seed: int = 0
 ) -> Axes:

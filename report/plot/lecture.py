@@ -13,6 +13,7 @@ from scipy import stats
 
 from ...data import InputError
 from ...data.errors import require_choice
+from ..kinds import takes
 from .style import COLOURS, GREY, axes, text
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_POINTS = 1500
 
 
+@takes("Rates")
 def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     """Raw and shrunken rates against the groups' sizes, and the band in which one common rate keeps 95% of raw ones."""
     ax, frame = axes(ax), rates.to_frame().query("trials > 0")
@@ -40,6 +42,7 @@ def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@takes("Rates")
 def rate_map(
     rates: Rates, shapes: Mapping[Any, Sequence[np.ndarray]], ax: Axes | None = None, *, show: str = "shrunken"
 ) -> Axes:
@@ -67,6 +70,7 @@ def _several[T](results: T | Sequence[T]) -> Sequence[T]:
     return results if isinstance(results, Sequence) else [results]
 
 
+@takes("ChangePoints", several=True)
 def positions(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = None) -> Axes:
     """The probability of a change at each step. Several results, such as exact, Gibbs and variational, are overlaid."""
     ax = axes(ax, (7.0, 3.2))
@@ -96,6 +100,7 @@ def positions(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = 
     return ax
 
 
+@takes("ChangePoints", several=True)
 def biases(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = None, *, face: Any = None) -> Axes:
     """Given one change, the density of a face's probability on each die. It is the last face by default."""
     ax = axes(ax, (7.0, 3.2))
@@ -112,6 +117,7 @@ def biases(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = Non
     return ax
 
 
+@takes("Factorization", "DataFrame")
 def sources(result: Factorization | pd.DataFrame, ax: Axes | None = None, *, first: int = _MOST_POINTS) -> Axes:
     """The `first` steps of each unmixed source, or of each column of a table, one above another."""
     frame = (result if isinstance(result, pd.DataFrame) else result.row_factors).iloc[:first]

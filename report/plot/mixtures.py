@@ -14,6 +14,7 @@ from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
 from ...data import CountsLike, InputError
+from ..kinds import takes
 from .rows import row_shares, shown_rows
 from .style import COLOURS, GREY, axes, text
 
@@ -49,6 +50,7 @@ def _heat_map(ax: Axes, shares: np.ndarray, overall: np.ndarray, categories: pd.
     ax.figure.colorbar(image, ax=ax, label=label)
 
 
+@takes("Fit")
 def components(fit: Fit, ax: Axes | None = None, *, top: int = 20) -> Axes:
     """A mixture's components side by side, in the `top` commonest categories."""
     ax, (weights, means) = axes(ax, (6.4, 4.6)), _means(fit)
@@ -59,6 +61,7 @@ def components(fit: Fit, ax: Axes | None = None, *, top: int = 20) -> Axes:
     return ax
 
 
+@takes("Fit")
 def clusters(fit: Fit, ax: Axes | None = None, *, counts: CountsLike | None = None, top: int = 20) -> Axes:
     """The rows, grouped by their most probable component, in the `top` commonest categories."""
     if fit.model.n_components < 2:
@@ -75,6 +78,7 @@ def clusters(fit: Fit, ax: Axes | None = None, *, counts: CountsLike | None = No
     return ax
 
 
+@takes("Fit", "DataFrame")
 def logos(result: Fit | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Each component of a fit, or each row of a profile from `predict`, as a stack of letters.
 

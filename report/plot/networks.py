@@ -11,6 +11,7 @@ from scipy.optimize import isotonic_regression
 
 from ...data import InputError
 from ...inference.comparing.checks import row_labels
+from ..kinds import takes
 from .rows import MOST_ROWS, row_shares, shown_rows
 from .style import COLOURS, GREY, MARKERS, axes, text
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from ...inference.fitting.result import Fit
 
 
+@takes("Fit")
 def biplot(
     fit: Fit, ax: Axes | None = None, *, latents: tuple[int, int] = (0, 1), by: Any = None, top: int = 8
 ) -> Axes:

@@ -68,8 +68,7 @@ def _split(
     names = None
     if _has_header([cells for _, cells in sample]) if header is None else header:
         names, sample = sample[0][1][: _extent(sample[0][1])], sample[1:]
-        if names[0].startswith("#") and _is_corner(names[0]):
-            names[0] = names[0].lstrip("# ")
+        names[0] = names[0].lstrip("# ") or names[0]
         if len(names) == width - 1 and names[0]:
             names.insert(0, "")  # R leaves out the corner cell
     if not sample:
@@ -80,6 +79,8 @@ def _split(
     if text.find("#", top) >= 0:  # a comment has fewer cells than a line whose name starts with #
         text = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), text[top:])
         top = 0
+        if not text.strip():
+            raise InputError("it has nothing but comments below its first line.")
     n_columns = max(width, *(len(cells) for _, cells in sample))
     as_written = _label_columns([cells for _, cells in sample], names, width)
     if width <= 8 and re.compile(rf'{re.escape(separator)}"?0\d').search(text, top):
@@ -180,6 +181,7 @@ def _table_start(records: list[list[str]], width: int) -> int:
         return any(hints.is_number(cells[k]) for k in numeric if k < len(cells)) if numeric else is_full(cells)
 
     first = next((place for place, cells in lines.items() if holds_values(cells)), 0)
+    start = first
     for place in range(first - 1, -1, -1):
         cells = records[place]
         if place in lines:
@@ -188,9 +190,17 @@ def _table_start(records: list[list[str]], width: int) -> int:
             recurs = any(a == b != "" for line in records[first:] for a, b in zip(cells, line, strict=False))
             if not (any(map(is_full, records[:place])) and (width > 3 or unlike_names or recurs)):
                 return place
-        elif cells[0].startswith("#") and _extent(cells) >= width > 1 and _is_corner(cells[0]):
-            return place
-    return first
+        elif cells[0].startswith("#") and _extent(cells) >= width > 1:  # many programs make their header a comment
+            if _is_corner(cells[0]):
+                return place
+            if (
+                place == first - 1
+                and _extent(cells) == width > 2
+                and cells[0] != "#"
+                and not any(map(hints.is_number, cells))
+            ):
+                start = place
+    return start
 
 
 def _is_corner(cell: str) -> bool:
@@ -211,7 +221,9 @@ def _has_header(records: list[list[str]]) -> bool:
     def numeric(place: int) -> bool:
         return bool(_numeric_places(below, [place]))
 
-    words = [place for place, cell in enumerate(first) if cell not in hints.MISSING and not hints.is_number(cell)]
+    words = [
+        place for place, cell in enumerate(first) if cell not in {*hints.MISSING, "-"} and not hints.is_number(cell)
+    ]
     if (not below and words[1:]) or any(map(numeric, words)) or (not first[0] and not numeric(0)):
         return True
     if len(first) == 1:  # a column of symbols, whose first occurs only once

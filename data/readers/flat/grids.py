@@ -1,7 +1,5 @@
 """Any flat table as a grid of named columns: delimited text, Excel, Parquet or a DataFrame."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -77,13 +75,18 @@ class Grid:
         cells = [cell for cell in first if cell not in hints.MISSING and any(map(str.isalnum, cell))]
         return 2 * sum(map(hints.is_number, cells)) < len(cells)
 
+    def is_padded(self, place: int) -> bool:
+        """Whether some number is written with a leading zero, which makes it a label."""
+        first = self.as_written(place).head(100)
+        return pd.api.types.is_string_dtype(first.dtype) and bool(first.astype(str).str.fullmatch(r"0\d+").any())
+
     def with_columns(self, places: Sequence[int]) -> Grid:
         return Grid(
             None if self.titles is None else self.titles[list(places)],
             self.cells.iloc[:, list(places)].set_axis(range(len(places)), axis=1),
             {new: self.written[old] for new, old in enumerate(places) if old in self.written},
             self.format,
-            sum(place < self.n_index for place in places),
+            len(set(places) & set(range(self.n_index))),
         )
 
     def with_lines(self, lines: np.ndarray) -> Grid:

@@ -11,7 +11,7 @@ from ...cells import CheckedTable, checked_table
 from ...errors import InputError, first_names
 from ..options import Options
 from .lineages import summed_to, with_ranks
-from .nesting import at_one_rank, refuse_subtotals, without_totals
+from .nesting import at_one_rank, refuse_subtotals, without_tallies, without_totals
 from .plausibility import require_counts, require_one_kind
 
 
@@ -48,7 +48,7 @@ def assembled(found: Found, options: Options) -> CheckedTable:
         table = checked_table(values, rows, categories, row_metadata, category_metadata)
     table = table._replace(format=found.format)
     if options.totals is not False:
-        table = at_one_rank(table, options, found.nested)
+        table = at_one_rank(without_tallies(table), options, found.nested)
         table = without_totals(without_totals(table, 0, options.totals), 1, options.totals)
         refuse_subtotals(table)
     if not options.weighted and values.dtype.kind not in "biu":

@@ -13,7 +13,7 @@ from ..flat.grids import Grid
 from ..options import Options
 from .assembly import Found, assembled
 from .lineages import RANKS
-from .long import found_in_long, is_long, refuse_if_perhaps_long, titles_counts
+from .long import as_long, found_in_long, refuse_if_perhaps_long, titles_counts
 from .plausibility import fractional_columns
 from .producers import Producer, producer_of
 from .values import filled, values_in
@@ -24,13 +24,9 @@ _SAMPLE = 200
 def table_from(grid: Grid, options: Options, name: str = "sample") -> CheckedTable:
     """`name` is for a table that holds one sample and does not name it."""
     grid = _without_row_numbers(grid, options)
-    producer, rest = producer_of(grid), _without(grid, options)
-    if (
-        is_long(rest)
-        and options.metadata != []
-        and (titles_counts(rest.names[2]) or not (producer or options.metadata))
-    ):
-        return assembled(found_in_long(rest, options), options)
+    producer, long = producer_of(grid), as_long(_without(grid, options))
+    if long and options.metadata != [] and (titles_counts(long.names[2]) or not (producer or options.metadata)):
+        return assembled(found_in_long(long, options), options)
     if producer is None:
         if options.metadata is None:
             refuse_if_perhaps_long(grid)
@@ -48,11 +44,11 @@ def _without(grid: Grid, options: Options) -> Grid:
 
 def _without_row_numbers(grid: Grid, options: Options) -> Grid:
     """R and pandas save their own numbers for the lines, ahead of the real names."""
-    if grid.width < 3 or grid.kinds[0] not in "iu" or grid.names[0] not in ("", "Unnamed: 0", "...1"):
+    if grid.width < 3 or grid.kinds[0] not in "iu" or grid.names[0] not in ("", "Unnamed: 0", "...1", "rownames"):
         return grid
     rest = grid.with_columns(range(1, grid.width))
     named = hints.names_categories(rest.names[0]) or (hints.names_rows(rest.names[0]) and rest.cells[0].is_unique)
-    return rest if named or is_long(_without(rest, options)) or producer_of(rest) else grid
+    return rest if named or as_long(_without(rest, options)) or producer_of(rest) else grid
 
 
 def _found(grid: Grid, options: Options, producer: Producer | None, name: str) -> Found:
@@ -75,7 +71,7 @@ def _found(grid: Grid, options: Options, producer: Producer | None, name: str) -
         return Found(producer.name, values, lines, columns, metadata, None, producer.transposed, producer.nested)
     transposed = options.transpose
     if transposed is None:
-        transposed = lines is not None and _is_transposed(grid.names[0], lines, columns, list(titles.values()))
+        transposed = _is_transposed(grid.names[0], lines, columns, list(titles.values()), values)
     if n_naming > 1 and not transposed and not lines.is_unique:  # type: ignore[union-attr]
         lines = None  # such as a diet and a site, which describe a row and do not name it
     return Found(
@@ -95,16 +91,14 @@ def _described_columns(grid: Grid, options: Options, producer: Producer | None) 
         }
         if producer.counts:
             return chosen
-    first = grid.as_written(0)
-    zeros = 0 in grid.written and first.head(100).str.match(r"0\d+$", na=False).any()
-    if zeros or hints.names_rows(grid.names[0]) or hints.names_categories(grid.names[0]):
+    if grid.is_padded(0) or hints.names_rows(grid.names[0]) or hints.names_categories(grid.names[0]):
         chosen.add(0)
     leading = True
     for place, title in enumerate(grid.names):
         # In a table of words, a later column may well count the word "year"; a stray word is a bad cell.
-        declared = leading and options.metadata is None and title and hints.names_rows(title)
+        declared = leading and options.metadata != [] and title and hints.names_rows(title)
         unused_rank = grid.kinds[place] == "f" and title.lower() in RANKS and grid.cells[place].isna().all()
-        if declared or unused_rank or ((leading or len(first) > 1) and grid.is_text(place)):
+        if declared or unused_rank or ((leading or len(grid.cells) > 1) and grid.is_text(place)):
             chosen.add(place)
         leading &= place in chosen
     return chosen
@@ -125,9 +119,10 @@ def _line_names(grid: Grid, described: set[int]) -> tuple[pd.Index | None, int]:
 
 def _refuse_other_numbers(grid: Grid, counted: list[int], weighted: bool) -> None:
     """Name all the doubtful columns at once, so that setting them aside leaves none behind."""
-    if any(grid.kinds[place] not in "iuf" for place in counted):
-        return  # the bad cell is named later
-    sample = grid.cells.iloc[:_SAMPLE, counted].to_numpy(float, na_value=np.nan)
+    cells = grid.cells.iloc[:_SAMPLE, counted]
+    if any(grid.kinds[place] not in "biuf" for place in counted):
+        cells = cells.apply(pd.to_numeric, errors="coerce")  # a bad cell is named later
+    sample = cells.to_numpy(float, na_value=np.nan)
     reasons = {}
     for k in [*range(min(3, len(counted))), len(counted) - 1]:
         if np.isfinite(sample[:, k]).all():
@@ -152,22 +147,29 @@ def _refuse_other_numbers(grid: Grid, counted: list[int], weighted: bool) -> Non
         listed = "; ".join(f"{first_names([grid.names[counted[k]]])} {reasons[k]}" for k in sorted(reasons)[:6])
         example = repr(titles) if len(titles) <= 20 else "[...]"
         vouch = ", and weighted=True for fractions" * any("fractions" in str(why) for why in reasons.values())
+        left = first_names((grid.names[place] for k, place in enumerate(counted) if k not in reasons), 8)
         raise InputError(
-            f"some columns may not be counts: {listed}. Name all that are not, as in metadata={example}. To count "
-            f"every one, pass metadata=[]{vouch} (--metadata{', --weighted' * bool(vouch)})."
+            f"some columns may not be counts: {listed}. Name all that are not, as in metadata={example}, which would "
+            f"count {left or 'none'}. To count every one, pass metadata=[]{vouch} "
+            f"(--metadata{', --weighted' * bool(vouch)})."
         )
 
 
-def _is_transposed(corner: str, lines: pd.Index, columns: pd.Index | None, annotation: list[str]) -> bool:
-    if hints.names_categories(corner):
-        return True
-    if hints.names_samples(corner):
+def _is_transposed(
+    corner: str, lines: pd.Index | None, columns: pd.Index | None, annotation: list[str], values: np.ndarray
+) -> bool:
+    if lines is not None:
+        if hints.names_categories(corner) or hints.names_samples(corner):
+            return hints.names_categories(corner)
+        if hints.are_categories(lines) or any(hints.is_taxonomy(own) or own.lower() == "phylum" for own in annotation):
+            return True
+    if lines is not None and hints.may_be_transposed(lines, pd.Index([]) if columns is None else columns):
+        doubt = f"its lines ({first_names(lines, 2)})"
+    elif hints.has_rarefied_columns(values):
+        doubt = "every column has the same total, so its lines"
+    else:
         return False
-    if hints.are_categories(lines) or any(hints.is_taxonomy(own) or own.lower() == "phylum" for own in annotation):
-        return True
-    if hints.may_be_transposed(lines, pd.Index([]) if columns is None else columns):
-        raise InputError(
-            f"its lines ({first_names(lines, 2)}) may be the categories. Say whether they are with transpose=True or "
-            "False (--transpose, --no-transpose)."
-        )
-    return False
+    raise InputError(
+        f"{doubt} may be the categories. Say whether they are with transpose=True or False "
+        "(--transpose, --no-transpose)."
+    )

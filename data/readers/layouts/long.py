@@ -19,10 +19,15 @@ def titles_counts(title: str) -> bool:
     return re.fullmatch(r"counts?|n|freq(uency)?|abundance|reads|values?|number", title, re.IGNORECASE) is not None
 
 
-def is_long(grid: Grid) -> bool:
-    if grid.width != 3 or grid.is_text(2):
-        return False
-    return grid.is_text(1) or (titles_counts(grid.names[2]) and not grid.cells[0].is_unique)
+def as_long(grid: Grid) -> Grid | None:
+    """The columns in the order row, category, count, if that is what they are."""
+    if grid.width != 3:
+        return None
+    if not grid.is_text(2):
+        return grid if grid.is_text(1) or (titles_counts(grid.names[2]) and not grid.cells[0].is_unique) else None
+    # Where the first column names each line, a last one of text is only a note on it.
+    place = next((place for place in (0, 1) if titles_counts(grid.names[place]) and not grid.is_text(place)), None)
+    return None if place is None or grid.cells[1 - place].is_unique else grid.with_columns([1 - place, 2, place])
 
 
 def refuse_if_perhaps_long(grid: Grid) -> None:

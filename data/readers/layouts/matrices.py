@@ -39,7 +39,9 @@ def found_in_matrix(path: Path, raw: bytes, options: Options) -> Found | None:
 
 
 def _hdf5(path: Path, raw: bytes, options: Options) -> Found:
-    with reading(path, "BIOM or AnnData"), optional("h5py", "biom").File(io.BytesIO(raw)) as file:
+    import h5py  # slow to import
+
+    with reading(path, "BIOM or AnnData"), h5py.File(io.BytesIO(raw)) as file:
         if "observation" in file:
             return _biom(optional("biom", "biom").Table.from_hdf5(file))
         if "obs" not in file:
@@ -83,12 +85,15 @@ def found_in_anndata(data: Any, options: Options) -> Found:
     if getattr(data, "raw", None) is not None:
         layers["raw"] = data.raw.X, data.raw
     layers = {name: (_checked_sparse(values), owner) for name, (values, owner) in layers.items() if values is not None}
-    usual = [name for name in ("X", "counts", "raw") if name in layers]
-    whole = (name for name in usual if is_whole(own.data if sparse.issparse(own := layers[name][0]) else own))
-    chosen = options.sheet or next(iter(usual) if options.weighted else whole, None)
-    if chosen is None and (others := [name for name in layers if name not in usual]):
-        raise InputError(f"its X is not whole numbers. Choose among {first_names(['X', *others], 8)} with sheet=.")
-    require_choice("sheet", chosen := chosen or ("counts" if "counts" in layers else "X"), layers)
+
+    def holds_counts(name: str) -> bool:
+        values = layers[name][0]
+        return name == "counts" or is_whole(values.data if sparse.issparse(values) else values)
+
+    chosen = options.sheet or next((own for own in ("X", "counts", "raw") if own in layers and holds_counts(own)), None)
+    if chosen is None and set(layers) - {"X", "raw"}:
+        raise InputError(f"its X is not whole numbers. Choose among {first_names(layers, 8)} with sheet= (--sheet).")
+    require_choice("sheet", chosen := chosen or "X", layers)
     values, owner = layers[chosen]
     labels = map(normalised_labels, (data.obs_names, owner.var_names))
     return Found(f"AnnData's {chosen}", values, *labels, getattr(data, "obs", None), owner.var)  # type: ignore[call-arg,misc]
@@ -151,7 +156,7 @@ def _compressed_count_table(text: str) -> Found:
         places = np.repeat(np.arange(len(lines)), [len(line[2:]) for line in lines]), pairs[:, 0] - 1
         values = sparse.csr_array((pairs[:, 1], places), (len(lines), len(header[2:])))
         whole = values.sum(1) == np.array([line[1] for line in lines], np.int64)
-    except (ValueError, IndexError, OverflowError):
+    except ValueError, IndexError, OverflowError:
         raise InputError("it is not a whole mothur count table: each line needs pairs such as 1,6.") from None
     names = pd.Index([line[0] for line in lines])
     if not whole.all():

@@ -27,8 +27,7 @@ def without_totals(table: CheckedTable, axis: int, declared: bool | None) -> Che
         sums = _sums(table.matrix, 1 - axis)
         is_sum = np.allclose(2 * line, sums, rtol=1e-4)
         if (is_sum and (named or declared)) or (named and declared):
-            kept = np.arange(size) != place
-            return table.subset(slice(None), kept) if axis else table.subset(kept, slice(None))
+            return _without(table, axis, [place])
         if (is_sum and size > 2 and np.count_nonzero(line) > (2 if size > 3 else 4)) or (
             named and np.all(2 * line >= sums)
         ):
@@ -37,6 +36,20 @@ def without_totals(table: CheckedTable, axis: int, declared: bool | None) -> Che
                 "Drop it with totals=True, or keep it with totals=False (--totals, --no-totals)."
             )
     return table
+
+
+def without_tallies(table: CheckedTable) -> CheckedTable:
+    size = len(table.categories)
+    ends = [place for place in {*range(5), *range(size - 5, size)} if 0 <= place < size]
+    tallies = sorted(place for place in ends if hints.TALLY_NAMES.fullmatch(str(table.categories[place])))
+    return _without(table, 1, tallies) if tallies else table
+
+
+def _without(table: CheckedTable, axis: int, places: list[int]) -> CheckedTable:
+    labels = (table.rows, table.categories)[axis]
+    kept = np.delete(np.arange(len(labels)), places)
+    rest = table.subset(slice(None), kept) if axis else table.subset(kept, slice(None))
+    return rest._replace(format=f"{table.format}, without the {labels.name} {first_names(labels[places], 5)}")
 
 
 def _sums(matrix: sparse.csr_array, axis: int) -> np.ndarray:
@@ -88,7 +101,13 @@ def _hold_their_children(lines: sparse.sparray, parents: np.ndarray) -> bool:
 
 
 def refuse_subtotals(table: CheckedTable) -> None:
-    """Refuse lines that are the sums of the lines next to them, whatever they are called."""
+    """Refuse lines that are the sums of the lines next to them, whatever they are called, or that mix ranks."""
+    for title, column in (*table.row_metadata.items(), *table.category_metadata.items()):
+        if column.dtype.kind == "O" and len({str(cell).lower() for cell in column.head(_SAMPLE)} & set(RANKS)) > 1:
+            raise InputError(
+                f"the column {first_names([title])} gives its lines different ranks, so the same counts may stand on "
+                f"several lines. Keep the lines of one rank. {_KEEP}"
+            )
     corner = table.matrix[:_SAMPLE][:, :_SAMPLE]
     for labels, lines in ((table.rows, corner), (table.categories, sparse.csr_array(corner.T))):
         parents = _parents(labels[:_SAMPLE])

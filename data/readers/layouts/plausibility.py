@@ -34,9 +34,9 @@ def require_counts(matrix: sparse.csr_array, categories: pd.Index) -> None:
     residues = len(categories) <= 20 and "".join(sorted(map(str, categories))) in _ALPHABETS
     for name, lines in (("row", matrix), ("category", matrix.T)):
         totals = _totals(lines)
-        if len(totals) > 2 or name == "row":
-            if kind := _usual_scale(totals) or (not residues and _are_equal(totals) and "proportions"):
-                refuse_as(kind, f"each {name} adds up to about {np.median(totals):.3g}")
+        kind = _usual_scale(totals) or (not residues and _are_equal(totals) and "proportions")
+        if kind and (len(totals) > 2 or name == "row"):
+            refuse_as(kind, f"each {name} adds up to about {np.median(totals):.3g}")
     for name, lines in (("row", matrix[:_SAMPLE]), ("category", sparse.csr_array(matrix[:, :_SAMPLE].T))):
         if not residues and _are_rescaled(lines):
             refuse_as("proportions", f"each {name} is whole numbers times a factor of its own")
@@ -91,12 +91,14 @@ def _are_equal(totals: np.ndarray) -> bool:
 def _are_multiples(ratios: np.ndarray) -> bool:
     """Whether these are whole numbers, but for rounding. Only small ones tell, and one in 25 passes by chance."""
     telling = ratios[(ratios > 1.5) & (ratios < 20)]
-    return len(telling) >= 8 and np.mean(np.abs(telling - telling.round()) < 0.02) > 0.9
+    return len(telling) >= 12 and np.mean(np.abs(telling - telling.round()) < 0.02) > 0.6
 
 
 def _are_rescaled(lines: sparse.csr_array) -> bool:
-    """Whether each line is multiples of its own smallest value, as it still is once categories have been dropped."""
-    sizes = np.diff(lines.indptr)
-    units = np.minimum.reduceat(lines.data, lines.indptr[:-1][sizes > 0]) if lines.nnz else np.empty(0)
-    distinct = 2 * len(np.unique(units)) > len(units) > 2 and not is_whole((units / units.min()).round(2))
-    return distinct and _are_multiples(lines.data / np.repeat(units, sizes[sizes > 0]))
+    """Whether each line rises in multiples of a step of its own, as it still does once categories have been dropped."""
+    # Rounding harms the smallest values least.
+    steps = [np.diff(np.unique(own)[:10], prepend=0) for own in np.split(lines.data, lines.indptr[1:-1]) if own.any()]
+    steps = [own[own > 1e-9 * own.max()] for own in steps]
+    units = np.array([own.min() for own in steps])
+    distinct = 2 * len(np.unique(units.round(9))) > len(units) > 2 and not is_whole((units / units.min()).round(2))
+    return distinct and _are_multiples(np.concatenate([own / own.min() for own in steps]))

@@ -1,13 +1,14 @@
 """Cut the text of a multiple alignment into its sequences."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from string import ascii_lowercase
 from typing import NamedTuple
 
-from ...errors import InputError, first_names
+from ..errors import InputError, first_names
 
-#: HH-suite stores secondary structure and a consensus as if they were sequences.
-_ANNOTATION = re.compile(r">(ss_(pred|conf|dssp)|sa_(dssp|pred|conf)|aa_(dssp|pred)|\S*_consensus|Consensus)(\s|$)")
+#: HH-suite stores secondary structure as if it were sequences.
+_ANNOTATION = re.compile(r">(ss|sa|aa)_(pred|conf|dssp)\b")
 
 
 class Alignment(NamedTuple):
@@ -20,18 +21,19 @@ class Alignment(NamedTuple):
 
 def parsed(text: str, *, padded: bool) -> tuple[str, list[Alignment]]:
     """The format's name, and the file's alignments. Unless they are `padded`, FASTA's inserts are left out."""
-    lines = [line.rstrip() for line in text.replace("\0", "").splitlines() if line.strip()]
+    text = text.replace("\0", "").strip()  # HH-suite's databases end each alignment with a zero byte
+    lines = [line for line in map(str.strip, text.splitlines()) if line]
     if not lines:
         raise InputError("it is empty.")
     if lines[0].startswith("# STOCKHOLM"):
         return "Stockholm", _stockholm(lines)
-    if re.match(r"CLUSTAL|\w.* multiple sequence alignment", lines[0]):
-        return "Clustal", [_clustal(lines[1:])]
+    if re.match(r"CLUSTAL|\w.* alignment", lines[0]):
+        return "Clustal", [_clustal(text.splitlines()[1:])]
     return "aligned FASTA" if padded else "A2M or A3M", [_fasta(lines, padded)]
 
 
 def _stockholm(lines: list[str]) -> list[Alignment]:
-    if lines[-1].strip() != "//":
+    if lines[-1] != "//":
         raise InputError("it does not end with //, so it is cut off.")
     alignments, name, reference, pieces = [], None, "", defaultdict[str, list[str]](list)
     for line in lines:
@@ -53,22 +55,27 @@ def _stockholm(lines: list[str]) -> list[Alignment]:
 
 
 def _clustal(lines: list[str]) -> Alignment:
-    pieces = defaultdict(list)
+    """Names are cut short, so one may stand several times in a block."""
+    pieces, seen = defaultdict(list), Counter[str]()
     for line in lines:
-        if match := re.fullmatch(r"(\S+)\s+(\S+)(\s+\d+)?", line):
-            pieces[match[1]].append(match[2])
-        elif line.strip(" \t*:."):  # those mark the conserved columns
+        if not line.strip(" \t*:."):  # those mark the conserved columns, below a block
+            seen.clear()
+        elif match := re.fullmatch(r"(\S+)\s+(\S+)(\s+\d+)?", line.strip()):
+            seen[match[1]] += 1
+            pieces[match[1], seen[match[1]]].append(match[2])
+        else:
             raise InputError(f"the line {first_names([line])} is not a name and a sequence.")
-    return _checked(None, list(pieces.items()))
+    return _checked(None, [(name, own) for (name, _), own in pieces.items()])
 
 
 def _fasta(lines: list[str], padded: bool) -> Alignment:
     records: list[tuple[str, list[str]]] = []
+    ignored = str.maketrans("", "", " \t" if padded else f" \t.{ascii_lowercase}")
     for line in lines:
         if line.startswith(">"):
             records.append((line, []))
         elif records:
-            records[-1][1].append("".join(line.split()) if padded else re.sub(r"[a-z.\s]+", "", line))
+            records[-1][1].append(line.translate(ignored))
         elif not line.startswith("#"):
             raise InputError("its first line is none that these formats start with.")
     return _checked(None, [(title[1:], own) for title, own in records if not _ANNOTATION.match(title)])

@@ -1,0 +1,99 @@
+"""Sample sheets, which describe a table's rows by name, and plain lists of labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..errors import InputError, first_names
+from ..files import PathLike, as_text, read_bytes, reading
+from ..labels import positions_in
+from .flat.grids import Grid, grid_of, is_binary, read_grid
+from .options import Options
+
+
+def read_sample_sheet(
+    sheet: PathLike | pd.DataFrame, rows: Sequence[Any] | pd.Index, /, **options: Any
+) -> pd.DataFrame:
+    """The lines of a sample sheet that describe `rows`, in their order.
+
+    Parameters
+    ----------
+    sheet : path or DataFrame
+        Delimited text, QIIME 2's metadata, Excel or Parquet. Any one column, or the index, holds the rows' names.
+        Lines for other rows are left out. Without a header, the columns are numbered from 0.
+    rows : sequence
+        The names to look up, such as ``counts.rows``. Each must be on exactly one line.
+    **options
+        `header`, `thousands`, `encoding` and `sheet`, as in `read_counts`.
+
+    Examples
+    --------
+    >>> sheet = pd.DataFrame({"diet": ["rich", "lean", "rich"], "sample": ["c", "b", "a"]})
+    >>> read_sample_sheet(sheet, ["a", "b"])
+       diet
+    a  rich
+    b  lean
+    """
+    if isinstance(sheet, pd.DataFrame):
+        return _joined(grid_of(sheet, Options(**options)), pd.Index(rows))
+    with reading(path := Path(sheet)):
+        return _from_file(path, read_bytes(path), pd.Index(rows), Options(**options))
+
+
+def read_labels(path: PathLike, rows: pd.Index, column: str | None = None, encoding: str | None = None) -> pd.Series:
+    """Each row's label, from a sample sheet, or from a file with one label a line in the rows' order."""
+    with reading(path := Path(path)):
+        raw = read_bytes(path)
+        lines = [] if is_binary(raw) else [line.strip() for line in as_text(path, raw, encoding).splitlines()]
+        lines = list(filter(None, lines))
+        # A sheet's lines have several cells, and all differ.
+        if lines and (2 * len(set(lines)) <= len(lines) or not any(re.search(r"[\s,;|]", line) for line in lines)):
+            if len(lines) != len(rows):
+                raise InputError(f"it has {len(lines):,} lines for {len(rows):,} rows. Give one label a line.")
+            return pd.Series(lines, rows)
+        sheet = _from_file(path, raw, rows, Options(encoding=encoding))
+        if (place := 0 if column is None and sheet.shape[1] == 1 else positions_in(sheet.columns, [column])[0]) < 0:
+            raise InputError(f"say which of {first_names(sheet, 12)} holds the labels, as in {path.name}:COLUMN.")
+        return sheet.iloc[:, place]
+
+
+def _from_file(path: Path, raw: bytes, rows: pd.Index, options: Options) -> pd.DataFrame:
+    def read(header: bool) -> Grid:
+        return read_grid(path, raw, replace(options, header=header), lambda _: True)
+
+    grid = read(options.header is not False)
+    if options.header is None and (positions_in(rows, grid.names) >= 0).any():
+        grid = read(False)
+    # QIIME 2 says which columns of numbers are really labels.
+    types = re.search(rb"(?im)^#q2:types\t.*", raw)
+    kinds = types[0].lower().split(b"\t") if types else []
+    return _joined(grid, rows, {place for place, kind in enumerate(kinds) if kind.strip() == b"categorical"})
+
+
+def _joined(grid: Grid, rows: pd.Index, categorical: frozenset[int] | set[int] = frozenset()) -> pd.DataFrame:
+    found = [positions_in(pd.Index(grid.labels(place)), rows) for place in range(grid.width)]
+    key = max(range(grid.width), key=lambda place: (found[place] >= 0).sum())
+    names, lines = pd.Index(grid.labels(key)), found[key]
+    if len(missing := rows[lines < 0]):
+        unused = names.delete(lines[lines >= 0])
+        raise InputError(
+            f"the sample sheet has no line for {len(missing):,} of the {len(rows):,} rows: {first_names(missing)}."
+            + f" Its lines for no row are {first_names(unused)}." * bool(len(unused))
+        )
+    if len(repeated := names[names.duplicated()].intersection(names[lines])):
+        raise InputError(f"the sample sheet names {first_names(repeated)} more than once.")
+
+    def values(place: int) -> pd.Series:
+        if place in categorical:
+            return grid.labels(place).map(str, na_action="ignore")
+        return grid.labels(place) if grid.is_padded(place) else grid.cells[place]
+
+    others = [place for place in range(grid.width) if place != key and grid.names[place]]
+    if not others:
+        raise InputError("the sample sheet names the rows, but says nothing else about them.")
+    frame = pd.concat(map(values, others), axis=1, keys=[grid.names[place] for place in others])
+    return frame.iloc[lines].set_axis(rows)

@@ -37,6 +37,17 @@ FILES = {path.name: path.read_bytes() for path in sorted(CASES.iterdir()) if pat
 }
 
 
+def test_what_crashes_a_library_is_refused(tmp_path):
+    sound = WRITERS["h5ad"](FRAME)
+    # HDF5 takes these four bytes for the type of a string of any length. With the second changed, it crashes.
+    for content in (sound.replace(b"\x19\x01\x01\x00", b"\x19\x09\x01\x00"), matrix_market(FRAME)[:-1] + b"\0"):
+        (tmp_path / "table").write_bytes(content)
+        with pytest.raises(dice.InputError, match="damaged"):
+            dice.read_counts(tmp_path / "table")
+    (tmp_path / "table").write_bytes(sound)
+    assert dice.read_counts(tmp_path / "table").shape == FRAME.shape
+
+
 def damaged(content, rng):
     """Cut short; or with a few bytes changed, put in or taken out."""
     if rng.random() < 0.2:

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ...data.files import PathLike
+from ...data.files import PathLike, reading
+from ...data.readers.hdf5 import require_sound
 from ...models import DirichletMixture
 from ..changes import saved as saved_changes
 from ..changes.result import ChangePoints
@@ -28,6 +29,8 @@ def load(path: PathLike) -> Any:
         return read_mixture(
             path, lambda params, names: from_params(DirichletMixture(len(params["weight"])), params, names)
         )
+    with reading(path, "dicefactory"):
+        require_sound(content)
     with opened(path, content) as (kind, tree):
         module, make = _KINDS[kind]
         return module.read(tree, make)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...cells import CheckedTable
 from ...errors import InputError, first_names
+from ...limits import MAX_COUNT
 from .. import hints
 from ..flat.grids import Grid
 from ..options import Options
@@ -122,7 +123,7 @@ def _refuse_other_numbers(grid: Grid, counted: list[int], weighted: bool) -> Non
     cells = grid.cells.iloc[:_SAMPLE, counted]
     if any(grid.kinds[place] not in "biuf" for place in counted):
         cells = cells.apply(pd.to_numeric, errors="coerce")  # a bad cell is named later
-    sample = cells.to_numpy(float, na_value=np.nan)
+    sample = cells.to_numpy(float, na_value=np.nan).clip(-MAX_COUNT, MAX_COUNT)
     reasons = {}
     for k in [*range(min(3, len(counted))), len(counted) - 1]:
         if np.isfinite(sample[:, k]).all():

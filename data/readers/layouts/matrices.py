@@ -16,6 +16,7 @@ from ...files import as_text, plain_name, read_bytes, read_text, reading
 from ...labels import normalised_labels
 from ...limits import MAX_CATEGORIES, MAX_FILE_BYTES, MAX_ROWS
 from .. import hints
+from ..hdf5 import require_sound
 from ..options import Options
 from .assembly import Found
 from .plausibility import is_whole
@@ -41,6 +42,8 @@ def found_in_matrix(path: Path, raw: bytes, options: Options) -> Found | None:
 def _hdf5(path: Path, raw: bytes, options: Options) -> Found:
     import h5py  # slow to import
 
+    with reading(path, "BIOM or AnnData"):
+        require_sound(raw)
     with reading(path, "BIOM or AnnData"), h5py.File(io.BytesIO(raw)) as file:
         if "observation" in file:
             return _biom(optional("biom", "biom").Table.from_hdf5(file))
@@ -110,6 +113,8 @@ def _matrix_market(path: Path, raw: bytes, transposed: bool) -> Any:
     from scipy.io import mminfo, mmread  # slow to import
 
     with reading(path, "Matrix Market"):
+        if b"\0" in raw:  # SciPy's parser crashes on these, and on a last line with no end
+            raise ValueError("it holds zero bytes")
         *shape, n_entries = mminfo(io.BytesIO(raw))[:3]
         n_rows, n_categories = shape[::-1] if transposed else shape
         require_at_most("rows", n_rows, MAX_ROWS)

@@ -16,9 +16,10 @@ def normalised(text: str) -> str:
 def normalised_labels(labels: Iterable[Any]) -> pd.Index:
     """Text is normalised, and any other label stays as it is."""
     index = pd.Index(labels).to_flat_index()
-    if index.dtype.kind != "O" or "".join(map(str, index.tolist())).isascii():
+    if index.dtype.kind != "O" or (isinstance(index.dtype, pd.StringDtype) and index.str.isascii().all()):
         return index
-    return index.map(lambda label: normalised(label) if isinstance(label, str) else label)
+    forms = [normalised(label) if isinstance(label, str) else label for label in index]
+    return index if forms == index.tolist() else pd.Index(forms, name=index.name, tupleize_cols=False)
 
 
 def spelled(label: Any) -> str:

@@ -45,13 +45,13 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     lines = (line.strip() + "\n" for line in _lines(text)) if separator == " " else _lines(text)
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     for record in reader:
-        if any(cells := [cell.strip() for cell in record]):
+        if any(cells := list(map(str.strip, record))):
             yield start, cells
         start = reader.line_num + 1
 
 
 def _extent(cells: list[str]) -> int:
-    return max(place for place, cell in enumerate(cells) if cell) + 1
+    return next(size for size in range(len(cells), 0, -1) if cells[size - 1])
 
 
 def _split(
@@ -106,7 +106,8 @@ def _parsed(text: str, top: int, separator: str, n_columns: int, as_written: set
     """The lines from position `top` on. A long table is parsed in pieces, on all cores."""
     first_line = text[top : text.find("\n", top) + 1]
     quoted = text.find('"', top) >= 0  # a line end may then lie inside a cell
-    cuts = [text.find("\n", near) + 1 for near in range(top + _PIECE, 0 if quoted else len(text), _PIECE)]
+    size = _PIECE * (1 + n_columns // 200)  # each piece pays again for every column
+    cuts = [text.find("\n", near) + 1 for near in range(top + size, 0 if quoted else len(text), size)]
     edges = [top, *sorted({*cuts, len(text)} - {0})]
 
     first_cells = next(_records(first_line, separator), (0, []))[1]
@@ -169,7 +170,7 @@ def _table_start(records: list[list[str]], width: int) -> int:
     """The position of the header, or else of the first line of values. Titles and comments come before it."""
 
     def spans(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) >= min(width - 1, 2) and _extent(cells) >= width - 1
+        return len(cells) - cells.count("") >= min(width - 1, 2) and _extent(cells) >= width - 1
 
     def is_full(cells: list[str]) -> bool:
         return _extent(cells) >= width and not cells[0].startswith("#")

@@ -114,6 +114,11 @@ class Grid:
         return frame if self.titles is None else frame.set_axis(self.titles, axis=1)
 
 
+def _joined(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy joins the columns of one type, so that pandas need not visit each at every step."""
+    return frame.copy() if frame.shape[1] > 100 else frame
+
+
 def _replaced(cells: pd.DataFrame, columns: dict[int, pd.Series]) -> pd.DataFrame:
     """In one step, since setting a wide table's columns one by one takes quadratic time."""
     if not columns:
@@ -144,7 +149,7 @@ def grid_of_text(text: str, options: Options, may_be_short: Callable[[list[str]]
         raise InputError(f"its header has {len(names)} names for {cells.shape[1]} columns, so it is ragged.")
     # Whatever the parser took for neither numbers nor text goes back to text.
     places = [place for place, dtype in enumerate(cells.dtypes.tolist()) if dtype.kind in "bO"]
-    cells = _replaced(cells, {place: _as_text(cells[place]).str.strip() for place in places})
+    cells = _replaced(_joined(cells), {place: _as_text(cells[place]).str.strip() for place in places})
     grid = Grid(None if names is None else pd.Index(names), cells, {}, "delimited text")
     grid = grid.converted(places, options.thousands)
     # A spreadsheet saves every column that was ever touched, with no name and no values.
@@ -157,7 +162,7 @@ def grid_of(frame: pd.DataFrame, options: Options) -> Grid:
     if 0 in frame.shape:
         raise InputError("the table is empty.")
     index, titles = frame.index, normalised_labels(frame.columns)
-    cells = frame.reset_index(drop=True).set_axis(range(len(titles)), axis=1)
+    cells = _joined(frame).reset_index(drop=True).set_axis(range(len(titles)), axis=1)
     n_index = 0 if index.name is None and index.equals(pd.RangeIndex(len(index))) else index.nlevels
     if any(dtype.kind == "O" for dtype in set(cells.dtypes.tolist())):
         cells = cells.infer_objects()

@@ -17,8 +17,9 @@ def as_numbers(texts: dict[int, pd.Series], thousands: str | None, has_fractions
     converted, written = {}, {}
     for place, column in texts.items():
         if all(map(_is_number_or_gap, column.head(20).dropna())):
-            if not column.hasnans and column.str.fullmatch("[0-9]{1,18}").all():
-                converted[place] = column.astype(np.int64)
+            if not column.hasnans and (column.str.isdecimal() & (column.str.len() < 19)).all():
+                codes, cells = pd.factorize(column)  # labels repeat, and each is then converted once
+                converted[place] = pd.Series(cells.astype(np.int64).to_numpy()[codes], column.index)
                 continue
             cells = column.dropna().unique()
             if all(map(_is_number_or_gap, cells)) and not any("%" in cell for cell in cells):

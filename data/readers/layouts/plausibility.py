@@ -97,7 +97,8 @@ def _are_multiples(ratios: np.ndarray) -> bool:
 def _are_rescaled(lines: sparse.csr_array) -> bool:
     """Whether each line rises in multiples of a step of its own, as it still does once categories have been dropped."""
     # Rounding harms the smallest values least.
-    steps = [np.diff(np.unique(own)[:10], prepend=0) for own in np.split(lines.data, lines.indptr[1:-1]) if own.any()]
+    cells = [own[: 10 * _SAMPLE] for own in np.split(lines.data, lines.indptr[1:-1])]
+    steps = [np.diff(np.unique(own)[:10], prepend=0) for own in cells if own.any()]
     steps = [own[own > 1e-9 * own.max()] for own in steps]
     units = np.array([own.min() for own in steps])
     distinct = 2 * len(np.unique(units.round(9))) > len(units) > 2 and not is_whole((units / units.min()).round(2))

@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import dicefactory as dice
-from dicefactory.inference.runtime import in_parallel
+from dicefactory.inference.runtime import farmed_out, in_parallel, using
 from dicefactory.inference.text import table_text
 from dicefactory.models.kernels import compiling
 
@@ -28,6 +28,14 @@ def test_overlapping_calls_leave_the_blas_threads_as_they_were():
         pool.submit(call, second_in, first_out).result()  # it starts after the first, and ends after it
         first.result()
         assert blas.info() == before
+
+
+def test_a_dask_client_takes_long_tasks():
+    from distributed import Client, get_worker
+
+    options = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with Client(**options) as client, using(client):
+        assert farmed_out(lambda k: (k, get_worker().name), [1, 2]) == [(1, 0), (2, 0)]
 
 
 def test_options_that_xla_no_longer_knows_are_left_out(monkeypatch):

@@ -70,6 +70,18 @@ def test_any_labels_can_be_saved_as_coordinates(labels):
     assert positions_in(xr.load_dataset(saved, engine="h5netcdf").indexes["row"], labels).tolist() == [0, 1, 2]
 
 
+def test_a_posterior_saves_with_any_labels(tmp_path):
+    import arviz as az
+
+    counts = dice.Counts([[7, 3], [2, 8], [5, 5]], DAYS.date, [1, "tails"])
+    tree = dice.posterior(dice.Multinomial(), counts, "svi")
+    tree.to_netcdf(tmp_path / "tree.nc")
+    saved = xr.load_datatree(tmp_path / "tree.nc")
+    assert saved["log_likelihood"]["row"].values.tolist() == ["2020-01-01", "2020-01-02", "2020-01-03"]
+    assert az.summary(saved, "mean", kind="stats").index.tolist() == ["mean[1]", "mean[tails]"]
+    assert dice.from_posterior(dice.Multinomial(), saved).score(counts[:, ::-1]).index.equals(counts.rows)
+
+
 def test_damaged_and_newer_files_are_refused(tmp_path):
     dice.rates([1, 123456], [5, 200_000], (1, 1)).save(path := tmp_path / "rates.nc")
     content = path.read_bytes()

@@ -43,14 +43,15 @@ def _check_outputs(arguments: Namespace) -> None:
     inputs = [Path(path) for path in [*arguments.table, *map(options.get, ("fit", "by", "groups", "predict"))] if path]
     inputs += [Path(path.rpartition(":")[0]) for path in map(options.get, ("by", "groups")) if path and ":" in path]
     inputs += [file for path in inputs if path.is_dir() for file in path.iterdir()]
-    outputs = [Path(path) for path in map(options.get, ("output", "report")) if path]
+    outputs = [Path(path) for path in map(options.get, ("output", "save", "report")) if path]
     if len({output.resolve() for output in outputs}) < len(outputs):
-        raise InputError("The report and the output need different names.")
+        raise InputError("The outputs need different names.")
     for output in outputs:
         require_writable(output)
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise InputError(f"{output} is also an input; choose another name for the output.")
     require_suffix(arguments.output or "", *_OUTPUTS.get(arguments.command, (".csv", ".nc")))
+    require_suffix(options.get("save") or "", ".nc")
     require_suffix(options.get("report") or "", ".html")
     if options.get("folder"):
         require_writable(Path(arguments.folder), folder=True)

@@ -16,7 +16,7 @@ _ALPHABETS = ("ACDEFGHIKLMNPQRSTVWY", "ACGT", "ACGU")
 
 
 def is_whole(values: np.ndarray) -> bool:
-    return values.dtype.kind in "biu" or np.array_equal(values, np.trunc(values))
+    return values.dtype.kind in "biu" or all(np.array_equal(own, np.trunc(own)) for own in (values[:_SAMPLE], values))
 
 
 def refuse_as(kind: str, reason: str) -> NoReturn:
@@ -37,7 +37,8 @@ def require_counts(matrix: sparse.csr_array, categories: pd.Index) -> None:
         kind = _usual_scale(totals) or (not residues and _are_equal(totals) and "proportions")
         if kind and (len(totals) > 2 or name == "row"):
             refuse_as(kind, f"each {name} adds up to about {np.median(totals):.3g}")
-    for name, lines in (("row", matrix[:_SAMPLE]), ("category", sparse.csr_array(matrix[:, :_SAMPLE].T))):
+    columns = sparse.csr_array(matrix[: 50 * _SAMPLE][:, :_SAMPLE].T)
+    for name, lines in (("row", matrix[:_SAMPLE]), ("category", columns)):
         if not residues and _are_rescaled(lines):
             refuse_as("proportions", f"each {name} is whole numbers times a factor of its own")
         for base in (np.e, 2, 10) if lines.data.max(initial=0) < _LARGEST_LOGARITHM else ():
@@ -48,7 +49,7 @@ def require_counts(matrix: sparse.csr_array, categories: pd.Index) -> None:
 
 def require_one_kind(matrix: sparse.sparray, columns: pd.Index) -> None:
     """Refuse columns of fractions among columns of whole numbers."""
-    if not is_whole(matrix.data) and (odd := fractional_columns(matrix)).any():
+    if not is_whole(matrix.data) and (odd := fractional_columns(matrix[: 50 * _SAMPLE])).any():
         raise InputError(
             f"{first_names(columns[odd])} hold fractions where the others hold whole numbers, so they may be "
             "measurements. Leave them out; or if they are weighted counts, pass weighted=True (--weighted)."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import wraps
-from inspect import signature
 from typing import Any
 
 from ..data import InputError
@@ -22,7 +21,7 @@ def takes[**P, R](*kinds: str, several: bool = False) -> Callable[[Callable[P, R
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def checked(*arguments: P.args, **options: P.kwargs) -> R:
-            first: Any = next(iter(signature(function).bind(*arguments, **options).arguments.values()))
+            first: Any = arguments[0] if arguments else options.get(function.__code__.co_varnames[0])
             for given in first if several and isinstance(first, list | tuple) else [first]:
                 if not any(kind.__name__ in kinds for kind in type(given).__mro__):
                     name = type(given).__name__

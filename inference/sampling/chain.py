@@ -76,13 +76,8 @@ class Chain:
 
     # -- Coordinates
 
-    def _leap(
-        self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf
-    ) -> Any:
-        start, tempering = (
-            (point, momentum, steps, np.int64(n_steps), np.float64(limit)),
-            (np.float64(self.beta), *self.reference),
-        )
+    def _leap(self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf) -> Any:
+        start, tempering = (point, momentum, steps, np.int64(n_steps), np.float64(limit)), (np.float64(self.beta), *self.reference)
         return self.space.trajectory(self.design, self.frame, start, tempering)
 
     def evaluate(self, point: np.ndarray) -> Position:
@@ -185,9 +180,7 @@ class Chain:
             else:
                 self.step /= 2
 
-    def _window(
-        self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True
-    ) -> Moments | None:
+    def _window(self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True) -> Moments | None:
         """Tune the step, and the scales at the given `rate`. Return the mean moments."""
         seen, log_steps = [], []
         for count in range(n_moves):
@@ -224,4 +217,7 @@ class Chain:
         while (seen := self._window(n_moves, length, target_accept, rate=1 / n_moves, slide=False)) is None:
             pass
         precision = np.sqrt((seen.gradient_squared - seen.gradient**2) / (seen.point_squared - seen.point**2))
+        # The log of a scale has a straight tail, where that ratio vanishes.
+        skewed = ~self.space.framed & (np.arange(len(precision)) < self.space.shared.size)
+        precision = np.fmax(precision, skewed * seen.gradient_squared)
         self.set_reference(Gaussian(seen.point + seen.gradient / precision, precision))

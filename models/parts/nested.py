@@ -19,6 +19,8 @@ from .program import FactoryProgram
 SLOTS = 12
 #: The strength of a structure that is switched off. It then moves no count by a noticeable amount.
 OFF = 1e-7
+#: The sites that the first two strengths multiply.
+SCALES = ("offset_scale", "weight_scale")
 
 
 class NestedDesign(NamedTuple):
@@ -66,10 +68,7 @@ class NestedProgram(Program):
 
     def __call__(self, table: Table) -> None:
         design, rows = table
-        params, members = (
-            self.prior(design),
-            jax.nn.one_hot(design.classes, SLOTS, dtype=rows.multiplicity.dtype, axis=0),
-        )
+        params, members = self.prior(design), jax.nn.one_hot(design.classes, SLOTS, dtype=rows.multiplicity.dtype, axis=0)
         log_weights = jax.nn.log_softmax(jnp.where(design.in_use, params.pop(LOGITS), -np.inf))
         known = design.contrasts.astype(members.dtype) @ members
         params = {name: value.astype(members.dtype) for name, value in params.items()}

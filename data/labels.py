@@ -27,7 +27,7 @@ def spelled(label: Any) -> str:
     if isinstance(label, tuple):
         return "/".join(map(spelled, label))
     whole = isinstance(label, float | np.floating) and label.is_integer()
-    return normalised(str(int(label) if whole else label)).strip()
+    return " ".join(normalised(str(int(label) if whole else label)).split())
 
 
 def positions_in(labels: pd.Index, wanted: Iterable[Any]) -> np.ndarray:

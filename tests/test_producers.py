@@ -1,6 +1,7 @@
 """The tables that standard programs write are read as those programs mean them."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,18 @@ def test_a_producer_is_known_in_a_dataframe_too(name):
         assert dice.Counts(table).to_frame().equals(dice.read_counts(CASES / name).to_frame())
 
 
+@pytest.mark.parametrize("name", ["four.csv", "mothur.count_table", "kraken_mpa.tsv", "mutation_catalogue.tsv"])
+def test_the_names_may_come_last(tmp_path, name):
+    lines = (re.split("[,\t]", line) for line in (CASES / name).read_text().splitlines())
+    counts = read(tmp_path, "\n".join("\t".join([*rest, first]) for first, *rest in lines))
+    assert counts.to_frame().equals(dice.read_counts(CASES / name).to_frame())
+
+
+def test_qiimes_types_are_skipped_in_quotes_too(tmp_path):
+    quoted = re.sub(r"[^\t\n]+", r'"\g<0>"', (CASES / "q2_tabulated.tsv").read_text())
+    assert read(tmp_path, quoted).totals.sum() == 103
+
+
 SPECIES = {"Escherichia coli": 50, "Bacillus subtilis": 25}
 CLADES = "#clade_name\tclade_taxid\trelative_abundance\tcoverage\testimated_number_of_reads_from_the_clade\n"
 
@@ -87,6 +100,14 @@ CLADES = "#clade_name\tclade_taxid\trelative_abundance\tcoverage\testimated_numb
         ),
         (f",{'A' * 60},{'C' * 60}\nSample1,3,4\n", {}, {"Sample1": {"A" * 60: 3, "C" * 60: 4}}),
         ("gene\ts\ng1\t3\ng2\t4\n__no_feature\t90\n__ambiguous\t2\n", {}, {"s": {"g1": 3, "g2": 4}}),
+        (
+            "taxlevel\trankID\ttaxon\tdaughterlevels\ttotal\ts\tt\n0\t0\tRoot\t1\t10\t7\t3\n1\t0.1\tA\t2\t10\t7\t3\n"
+            "2\t0.1.1\tB\t0\t4\t3\t1\n2\t0.1.2\tC\t0\t6\t4\t2\n",
+            {},
+            {"s": {"B": 3, "C": 4}, "t": {"B": 1, "C": 2}},
+        ),
+        (KRAKEN_REPORT + "\t" * 5, {}, {"table": SPECIES}),
+        ("Representative_Sequence\ttotal\ts\tnote\nw\t3\t3\tok\nx\t4\t4\tok\n", {}, {"s": {"w": 3, "x": 4}}),
         (COMPRESSED_COUNT_TABLE, {}, FRAME.to_dict("index")),
     ],
 )

@@ -12,6 +12,7 @@ from samples import CASES, WRITERS, matrix_market
 
 import dicefactory as dice
 from dicefactory.data import as_throws
+from dicefactory.data.readers.ratings import read_matrix, read_pairs
 
 CLEAN = "sample,a,b,c\n007,1,0,2\nx,3,4,0\n"
 VALUES = [[1, 0, 2], [3, 4, 0]]
@@ -96,6 +97,9 @@ def test_standard_input(monkeypatch):
         "1 0 2\n3 4 0\n",
         "site,No,Yes,Maybe\ns,1,0,2\nt,3,4,0\n",
         "year,a,b,c\n2001,1,0,2\n2002,3,4,0\n",
+        "ID No,a,b,c\n356,1,0,2\n359,3,4,0\n",
+        "s,t,taxon\n1,3,a\n0,4,b\n2,0,c\n",
+        "a,b,c,\ns,1,0,2\nt,3,4,0\n",
         "site,year,a,b,c\nx,2001,1,0,2\nx,2002,3,4,0\n",
         "sample,a,b,c,diet\ns,1,0,2,lean\nt,3,4,0,rich\n",
         ",s,t\nOtu1,1,3\nOtu2,0,4\nOtu3,2,0\n",
@@ -129,6 +133,7 @@ SUMMED = "id,a,b,c,d\nx,1,2,3,6\ny,0,1,1,2\nz,5,0,2,7\n"
         (SUMMED, "'d' is the sum of the rest", {"totals": False}, 30),
         ("x,1990,1995,2000\np,1,2,3\nq,4,0,1\n", "names or values", {"header": True}, 11),
         (",Sample1,Sample2\np,1,2\nq,4,0\n", "may be the categories", {"transpose": True}, 7),
+        (",wet,dry\nCarabus.nitens,1,2\nAmara_brunnea,4,0\n", "may be the categories", {"transpose": True}, 7),
         ("id,a,b\nx,0.25,0.75\ny,0.5,0.5\n", "proportions", {"weighted": True}, 2),
     ],
 )
@@ -148,6 +153,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, content, m
         (CLEAN + "y,1,1,1,9\n", "line 4 has 5 cells"),
         ("a,b,c\n1O,2,3\n4,5,6\n", "row '0', category 'a' is '1O'"),
         ("id,a,b\nx,1,-\ny,2,-\nz,3,4\n", "row 'x', category 'b' is '-'"),
+        ("a,b,c,\n1,0,2,s\n3,4,0,t\n", "3 names for 4 columns"),
+        ("Group,numOtus,a,b\ns,2,1,0\nt,2,3,4\n", "'numOtus' has the name of"),
         ("a,b,c\n", "no lines below"),
         ("", "empty"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip"),
@@ -301,6 +308,8 @@ def test_rates_beside_other_columns(tmp_path):
         (dice.read_rates, "team,won,lost\nA,3,7\nB,1,9\n", "events included.*failures="),
         (dice.read_rates, "county,births,rate\nA,300,1.5\nB,100,2.25\n", "events="),
         (dice.read_sequence, "@read\nACGT\n+\nII\n", "cut off"),
+        (dice.read_sequence, "year,won\n1990,#DIV/0!\n1991,0\n1992,1\n", "'1990' is '#DIV/0!'.*faces="),
+        (dice.read_sequence, "year,won,note\n1990,1,wet\n1991,0,wet\n1992,1,dry\n", "column="),
         (dice.read_sequence, "coin\nheads\ntails\nheads\nheads\n", "header="),
         (dice.read_ratings, "a,b,c\n0.5,1.5,2\n0.1,0.3,1\n", "--matrix"),
         (dice.read_counts, "id,a,b,c\n" + "".join(f"s{k},{k % 3},2,{k % 3 + 2}\n" for k in range(6)), "totals="),
@@ -312,12 +321,24 @@ def test_doubtful_records_are_refused(tmp_path, reader, content, message):
         reader(tmp_path / "file")
 
 
-def test_a_bad_first_record_is_no_header_and_a_total_is_no_throw(tmp_path):
-    (tmp_path / "bad").write_text("year,won\n1990,#DIV/0!\n1991,0\n1992,1\n")
-    (tmp_path / "summed").write_text("year,won\n1990.0,1\n1991.0,0\n1992.0,1\nTotal,2\n")
-    bad, summed = (dice.read_sequence(tmp_path / name) for name in ("bad", "summed"))
-    assert "#DIV/0!" in bad.faces
-    assert bad.steps.tolist() == summed.steps.tolist() == [1990, 1991, 1992]
+@pytest.mark.parametrize(
+    ("content", "faces"),
+    [
+        ("year,won\n1990,X\n1991,2\n1992,1\n", list("1X2")),
+        ("year,won\n1990.0,1\n1991.0,0\n1992.0,1\nTotal,2\n", None),
+        ("rownames,time,value\n1,1990,5\n2,1991,3\n3,1992,0\n", None),
+    ],
+)
+def test_each_year_is_one_step(tmp_path, content, faces):
+    (tmp_path / "years").write_text(content)
+    assert dice.read_sequence(tmp_path / "years", faces=faces).steps.tolist() == [1990, 1991, 1992]
+
+
+def test_titles_and_totals_are_no_ratings(tmp_path):
+    (tmp_path / "pairs").write_text("item,user\nx,ann\ny,bob\n")
+    (tmp_path / "matrix").write_text("user,x,y\nann,4,\nbob,2,1\nTotal,6,1\n")
+    assert [own.tolist() for own in read_pairs(tmp_path / "pairs")] == [["ann", "bob"], ["x", "y"]]
+    assert read_matrix(tmp_path / "matrix").index.tolist() == ["ann", "bob"]
 
 
 @pytest.mark.parametrize("fault", [None, "long", "short", "word"])

@@ -33,8 +33,8 @@ def test_overlapping_calls_leave_the_blas_threads_as_they_were():
 def test_a_dask_client_takes_long_tasks():
     from distributed import Client, get_worker
 
-    options = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(**options) as client, using(client):
+    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with Client(processes=False, n_workers=1, **options) as client, using(client):
         assert farmed_out(lambda k: (k, get_worker().name), [1, 2]) == [(1, 0), (2, 0)]
 
 

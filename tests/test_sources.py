@@ -172,6 +172,11 @@ def test_a_sample_sheet_is_joined_by_name(tmp_path, content):
     assert sheet.to_dict("list") == {"diet": ["lean", "rich", "rich"], "age": [1, 2, 3.5]}
 
 
+def test_labels_in_the_rows_order_may_hold_spaces(tmp_path):
+    (tmp_path / "labels").write_text("family 1\nfamily 2\nfamily 1\n")
+    assert read_labels(tmp_path / "labels", FRAME.index).tolist() == ["family 1", "family 2", "family 1"]
+
+
 def test_numbers_that_are_labels_stay_labels(tmp_path):
     (tmp_path / "sheet").write_text(
         "id\tcage\tage\tzip\n#q2:types\tcategorical\tnumeric\t\n7\t1\t30\t01\n8\t2\t40\t02\n"

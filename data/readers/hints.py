@@ -19,11 +19,14 @@ _ROW = (
 #: What people measure beside their counts.
 _MEASUREMENT = (
     r"age|sex|bmi|ph|weight|height|length|width|size|depth|elevation|altitude|lat(itude)?|lon(g|gitude)?|dose|batch"
-    r"|temp(erature)?|treatment|block|run|start|end|stop|chr(om)?|taxid|confidence|rep"
+    r"|temp(erature)?|treatment|block|run|start|end|stop|chr(om)?|taxid|confidence|rep|num.?(otu|asv)s"
 )
 #: Names that can only be those of categories, and names that merely sound like them.
 _CATEGORY_NAME = r"(otu|asv|zotu|denovo)[ _.-]?\d+|[0-9a-f]{32}|[kd]__.*|[acgt]{50,}|ens[a-z]*[gt]\d{11}.*"
-_TAXON_NAME = r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium|ales|vibrio)|[A-Z][a-z]+ [a-z]{4,}"
+_TAXON_NAME = (
+    r".*(aceae|bacter|bacterium|coccus|bacillus|monas|ella|oides|idium|ales|vibrio)"
+    r"|[A-Z][a-z]+( [a-z]{4,}|[._][a-z]{3,}(us|is|um|a|i))"
+)
 _SAMPLE_NAME = r"(sample|plot|site|subject|patient|doc|[sde]rr)[ _.-]?\d+.*"
 _NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,' \xa0\u202f]*([eE][+-]?[0-9]+)?%?")
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "null", "NULL", "None")
@@ -56,7 +59,7 @@ def names_samples(title: str) -> bool:
 
 def names_rows(title: str) -> bool:
     """Whether a column with this title identifies rows, even if it holds numbers."""
-    vague = r"#? ?(|ids?|names?|number|no\.|unnamed: 0|row.?names|.+[ _.-]ids?)"
+    vague = r"#? ?(|ids?([ _.-]?no\.?)?|names?|number|no\.|unnamed: 0|row.?names|.+[ _.-]ids?)"
     return _is_word(title, _ROW) or re.fullmatch(vague, title, re.IGNORECASE) is not None
 
 

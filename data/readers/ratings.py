@@ -91,10 +91,9 @@ def read_pairs(path: PathLike, encoding: str | None = None) -> tuple[pd.Series, 
     """Rows and columns to predict."""
     with reading(path := Path(path)):
         grid = read_grid(path, raw := read_bytes(path), Options(encoding=encoding))
-        if grid.titles is None and hints.titled([str(grid.cells.iat[0, 0])], _USUAL[0]) == 0:
-            grid = read_grid(
-                path, raw, Options(header=True, encoding=encoding)
-            )  # nothing else sets a header apart from lines of text
+        # Nothing but its titles sets a header apart from lines of text.
+        if grid.titles is None and hints.titled(list(map(str, grid.cells.iloc[0])), _USUAL[0]) is not None:
+            grid = read_grid(path, raw, Options(header=True, encoding=encoding))
         if (places := rating_columns(grid.names[:2] if grid.titles is None else grid.names, 2)) is None:
             raise InputError("it needs just a row and a column on each line, or the titles user and item.")
     return grid.labels(places[0]), grid.labels(places[1])
@@ -103,7 +102,7 @@ def read_pairs(path: PathLike, encoding: str | None = None) -> tuple[pd.Series, 
 def read_matrix(path: PathLike, **options: Any) -> pd.DataFrame:
     """A matrix with gaps. Its first column names the rows if it is text, is headed as a label, or counts up."""
     with reading(path := Path(path)):
-        grid = read_grid(path, read_bytes(path), Options(**options))
+        grid = read_grid(path, read_bytes(path), Options(**options)).without_total()
     frame, first = grid.to_frame(), grid.cells[0]
     titled = hints.names_rows(grid.names[0]) or hints.titled(grid.names[:1], _USUAL[0]) == 0
     if titled or first.dtype.kind == "O" or (len(first) >= 10 and first.is_monotonic_increasing and first.is_unique):

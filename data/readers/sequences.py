@@ -22,7 +22,7 @@ from ..throws import Throws, throws_of, throws_of_text
 from . import hints
 from .flat.grids import Grid, is_binary, read_grid
 from .flat.numbers import as_numbers
-from .layouts.layout import table_from
+from .layouts.layout import table_from, without_row_numbers
 from .options import Options
 
 type Faces = Sequence[Any] | int | None
@@ -118,7 +118,20 @@ def _parsed(path: Path, raw: bytes, column: str | None, options: Options) -> Cal
             return _from_fasta(lines)
         if len(lines) < 2 or lines[0].startswith("[") or (options.header is None and _is_wrapped(lines)):
             return _from_run("\n".join(lines), options.thousands)
-    return partial(throws_of, _from_grid(read_grid(path, raw, options).without_total(), column, options))
+    grid = without_row_numbers(read_grid(path, raw, options).without_total(), options)
+    return partial(_throws_of_cells, _from_grid(grid, column, options))
+
+
+def _throws_of_cells(cells: Counts | pd.Series, faces: Any) -> Throws:
+    """A stray word among numbers is a bad cell, unless the faces say otherwise."""
+    if faces is None and isinstance(cells, pd.Series) and cells.dtype.kind == "O":
+        words = cells[cells.isin([cell for cell in cells.dropna().unique() if not hints.is_number(str(cell))])]
+        if 0 < 2 * len(words) < len(cells):
+            raise InputError(
+                f"the value at {str(words.index[0])!r} is {first_names(words, 1)}, among numbers. "
+                "If it is a face, list them all with faces= (--faces)."
+            )
+    return throws_of(cells, faces)
 
 
 def _is_wrapped(lines: list[str]) -> bool:
@@ -180,6 +193,8 @@ def _from_grid(grid: Grid, column: str | None, options: Options) -> Any:
             table = table_from(grid, replace(options, transpose=False, metadata=[grid.names[0]] if labelled else None))
         except InputError as error:
             raise InputError(f"{error} (read_counts has these options, and change_points takes its result.)") from None
+        if len(table.categories) < 2:
+            raise InputError(f"say which of {first_names(grid.names, 12)} holds the series, with column= (--column).")
         steps = grid.labels(0) if labelled and len(table.rows) == len(first) else table.rows
         return Counts(checked_table(table.matrix, steps, table.categories))
     values = grid.labels(grid.width - 1 if column is None else grid.position(column))

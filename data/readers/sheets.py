@@ -49,9 +49,9 @@ def read_labels(path: PathLike, rows: pd.Index, column: str | None = None, encod
     with reading(path := Path(path)):
         raw = read_bytes(path)
         lines = [] if is_binary(raw) else [line.strip() for line in as_text(path, raw, encoding).splitlines()]
-        lines = list(filter(None, lines))
+        lines = [line for line in lines if line.strip(",;|")]
         # A sheet's lines have several cells, and all differ.
-        if lines and (2 * len(set(lines)) <= len(lines) or not any(re.search(r"[\s,;|]", line) for line in lines)):
+        if lines and (len(set(lines)) < len(lines) or not any(re.search(r"[\s,;|]", line) for line in lines)):
             if len(lines) != len(rows):
                 raise InputError(f"it has {len(lines):,} lines for {len(rows):,} rows. Give one label a line.")
             return pd.Series(lines, rows)

@@ -67,18 +67,20 @@ def _split(
     sample = sample[_table_start([cells for _, cells in sample], width) :]
     names = None
     if _has_header([cells for _, cells in sample]) if header is None else header:
-        names, sample = sample[0][1][: _extent(sample[0][1])], sample[1:]
-        names[0] = names[0].lstrip("# ") or names[0]
-        if len(names) == width - 1 and names[0]:
-            names.insert(0, "")  # R leaves out the corner cell
+        titles, sample = sample[0][1], sample[1:]
+        names = [titles[0].lstrip("# ") or titles[0], *titles[1 : _extent(titles)]]
+        # R leaves out the corner cell. An empty last title may instead stand over names, and is refused later.
+        over_text = len(titles) >= width and not _numeric_places([cells for _, cells in sample], [width - 1])
+        if len(names) == width - 1 and names[0] and not over_text:
+            names.insert(0, "")
     if not sample:
         raise InputError("it has a header but no lines below it.")
 
     first_line, width = sample[0][0], max(width, len(names or ()))
     top = sum(map(len, islice(_lines(text), first_line - 1)))
     if text.find("#", top) >= 0:  # a comment has fewer cells than a line whose name starts with #
-        text = re.sub(r"(?m)^#.*", lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), text[top:])
-        top = 0
+        comment = re.compile(r'(?m)^[ "]*#.*')
+        text, top = comment.sub(lambda line: line[0] * (_filled(line[0], separator) >= max(width, 2)), text[top:]), 0
         if not text.strip():
             raise InputError("it has nothing but comments below its first line.")
     n_columns = max(width, *(len(cells) for _, cells in sample))

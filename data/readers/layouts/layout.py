@@ -24,13 +24,15 @@ _SAMPLE = 200
 
 def table_from(grid: Grid, options: Options, name: str = "sample") -> CheckedTable:
     """`name` is for a table that holds one sample and does not name it."""
-    grid = _without_row_numbers(grid, options)
+    grid = without_row_numbers(grid, options)
     producer, long = producer_of(grid), as_long(_without(grid, options))
     if long and options.metadata != [] and (titles_counts(long.names[2]) or not (producer or options.metadata)):
         return assembled(found_in_long(long, options), options)
     if producer is None:
         if options.metadata is None:
             refuse_if_perhaps_long(grid)
+        producer = producer_of(grid := _with_names_first(grid))
+    if producer is None:
         return assembled(_found(grid, options, None, name), options)
     chosen = grid if producer.select is None else producer.select(grid, options)
     described = producer.name + f", {chosen.format}" * (chosen.format != grid.format)
@@ -43,13 +45,27 @@ def _without(grid: Grid, options: Options) -> Grid:
     return grid.with_columns([place for place in range(grid.width) if place not in named]) if named else grid
 
 
-def _without_row_numbers(grid: Grid, options: Options) -> Grid:
+def without_row_numbers(grid: Grid, options: Options) -> Grid:
     """R and pandas save their own numbers for the lines, ahead of the real names."""
     if grid.width < 3 or grid.kinds[0] not in "iu" or grid.names[0] not in ("", "Unnamed: 0", "...1", "rownames"):
         return grid
     rest = grid.with_columns(range(1, grid.width))
     named = hints.names_categories(rest.names[0]) or (hints.names_rows(rest.names[0]) and rest.cells[0].is_unique)
     return rest if named or as_long(_without(rest, options)) or producer_of(rest) else grid
+
+
+def _starts_with_labels(grid: Grid) -> bool:
+    title = grid.names[0]
+    return bool(grid.n_index) or grid.is_padded(0) or hints.names_rows(title) or hints.names_categories(title)
+
+
+def _with_names_first(grid: Grid) -> Grid:
+    """Where the lines start with counts, a later column of text that tells them apart names them."""
+    if _starts_with_labels(grid) or grid.is_text(0) or len(grid.cells) < 2:
+        return grid
+    places = range(grid.width)
+    naming = next((place for place in places if grid.is_text(place) and grid.cells[place].is_unique), None)
+    return grid if naming is None else grid.with_columns([naming, *places])
 
 
 def _found(grid: Grid, options: Options, producer: Producer | None, name: str) -> Found:
@@ -90,11 +106,9 @@ def _described_columns(grid: Grid, options: Options, producer: Producer | None) 
             if (producer.annotation and re.fullmatch(producer.annotation, title, re.IGNORECASE))
             or (producer.counts and not re.fullmatch(producer.counts, title, re.IGNORECASE))
         }
-        if producer.counts:
-            return chosen
-    if grid.is_padded(0) or hints.names_rows(grid.names[0]) or hints.names_categories(grid.names[0]):
+    if _starts_with_labels(grid):
         chosen.add(0)
-    leading = True
+    leading = not (producer and producer.counts)
     for place, title in enumerate(grid.names):
         # In a table of words, a later column may well count the word "year"; a stray word is a bad cell.
         declared = leading and options.metadata != [] and title and hints.names_rows(title)

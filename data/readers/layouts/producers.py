@@ -1,7 +1,7 @@
 """The programs whose tables are known: how each is recognised, which way it lies, and what its columns are."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -51,11 +51,11 @@ def _one_label(grid: Grid, options: Options) -> Grid:
     return grid.with_columns([1, *range(3, 3 + filled[0].sum())])
 
 
-def _one_rank(names: int, codes: int) -> Callable[[Grid, Options], Grid]:
-    """Kraken gives each line's rank as a code. The arguments are the positions of two columns."""
+def _one_rank(names: int, codes: int, known: Iterable[object] = "DPCOFGS") -> Callable[[Grid, Options], Grid]:
+    """Each line gives its rank as one of the `known` codes. `names` and `codes` are the positions of two columns."""
 
     def select(grid: Grid, options: Options) -> Grid:
-        ranks = grid.cells.iloc[:, codes].map(dict(zip("DPCOFGS", RANKS, strict=True)))
+        ranks = grid.cells.iloc[:, codes].map(dict(zip(known, RANKS, strict=True)))
         present = [rank for rank in RANKS if (ranks == rank).any()]
         first, code = names % grid.width, codes % grid.width
         grid = grid.with_columns([first, code, *(place for place in range(grid.width) if place not in (first, code))])
@@ -80,8 +80,14 @@ _LINEAGE = r"[^\t\n]*;[^\t\n]*|(?:[a-z]|D_\d+)__[^\t\n]*|Unassigned"
 _RANK = "|".join(["domain", *RANKS])
 
 PRODUCERS = (
-    Producer("mothur shared file", r"label\tGroup\tnum\w+\t", False, "(.+)", select=_one_label, short_lines=True),
-    Producer("mothur count table", r"Representative.Sequence\ttotal\b", counts="(.+)", annotation="total"),
+    Producer("mothur shared file", r"label\tGroup\tnum.?\w+\t", False, "(.+)", select=_one_label, short_lines=True),
+    Producer("mothur count table", r"Representative.Sequence\t", counts="(.+)", annotation="total"),
+    Producer(
+        "mothur taxonomic summary",
+        r"taxlevel\trankID\ttaxon\t",
+        annotation="rankID|daughterlevels|total",
+        select=_one_rank(2, 0, range(1, 8)),
+    ),
     Producer("QIIME 2 bar plot table", rf"index\t({_LINEAGE})[\t\n]", False, f"({_LINEAGE})"),
     Producer("QIIME 2 tabulated features", rf"(id|feature.?id)\t{_CELLS}Taxon\t", annotation="Confidence|Consensus"),
     Producer("QIIME feature table", r"#?OTU ID\t", annotation="Confidence|Consensus"),
@@ -91,7 +97,7 @@ PRODUCERS = (
     ),
     Producer(
         "Kraken report",
-        r"\n[\d.]+(\t\d+){2}((\t\d+){2})?\t[URDKPCOFGS-]\d*\t\d+\t[^\t]*$",
+        r"\n[\d.]+(\t[\d.]+){2}((\t[\d.]+){2})?\t[URDKPCOFGS-]\d*\t[\d.]+\t[^\t]*$",
         counts="clade_reads()",
         select=_kraken_report,
     ),

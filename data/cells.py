@@ -120,8 +120,9 @@ def _compressed(values: np.ndarray) -> sparse.csr_array:
     data, columns, starts = np.empty(size), np.empty(size, index), np.zeros(n_rows + 1, index)
     column_of = np.tile(np.arange(n_columns, dtype=index), height)
     for top in range(0, n_rows, height):
-        filled = (block := values[top : top + height]) != 0
+        filled = (block := np.ascontiguousarray(values[top : top + height])) != 0
         starts[top + 1 : top + height + 1] = starts[top] + np.einsum("ij->i", filled, dtype=index).cumsum()
         places, own = np.flatnonzero(filled), slice(starts[top], starts[top + len(block)])
-        data[own], columns[own] = block.take(places), column_of.take(places)
+        data[own] = block.take(places, mode="clip")  # this mode skips a check of the bounds, and a copy
+        column_of.take(places, out=columns[own], mode="clip")
     return sparse.csr_array((data, columns, starts), values.shape)

@@ -16,10 +16,15 @@ def normalised(text: str) -> str:
 def normalised_labels(labels: Iterable[Any]) -> pd.Index:
     """Text is normalised, and any other label stays as it is."""
     index = pd.Index(labels).to_flat_index()
-    if index.dtype.kind != "O" or (isinstance(index.dtype, pd.StringDtype) and index.str.isascii().all()):
+    if index.dtype.kind != "O" or (isinstance(index.dtype, pd.StringDtype) and index.dropna().str.isascii().all()):
         return index
     forms = [normalised(label) if isinstance(label, str) else label for label in index]
     return index if forms == index.tolist() else pd.Index(forms, name=index.name, tupleize_cols=False)
+
+
+def repeat(labels: pd.Index | pd.Series) -> bool:
+    """Whether any label stands twice. `is_unique` would first make a Python object of each."""
+    return len(labels.array.unique()) < len(labels)
 
 
 def spelled(label: Any) -> str:

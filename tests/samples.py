@@ -39,18 +39,18 @@ def matrix_market(frame):
     return written(lambda buffer: scipy_io.mmwrite(buffer, sparse.coo_array(frame)))
 
 
-def biom_json(frame):
+def biom_json(frame, *metadata):
     import biom
 
-    return biom.Table(frame.T.to_numpy(), frame.columns, frame.index).to_json("test").encode()
+    return biom.Table(frame.T.to_numpy(), frame.columns, frame.index, *metadata).to_json("test").encode()
 
 
-def biom_hdf5(frame):
+def biom_hdf5(frame, *metadata):
     import biom
     import h5py
 
     with h5py.File(buffer := io.BytesIO(), "w") as file:
-        biom.Table(frame.T.to_numpy(), frame.columns, frame.index).to_hdf5(file, "test")
+        biom.Table(frame.T.to_numpy(), frame.columns, frame.index, *metadata).to_hdf5(file, "test")
     return buffer.getvalue()
 
 

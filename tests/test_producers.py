@@ -6,7 +6,17 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from samples import CASES, COMPRESSED_COUNT_TABLE, FRAME, KRAKEN_REPORT, artifact, h5ad, matrix_market
+from samples import (
+    CASES,
+    COMPRESSED_COUNT_TABLE,
+    FRAME,
+    KRAKEN_REPORT,
+    artifact,
+    biom_hdf5,
+    biom_json,
+    h5ad,
+    matrix_market,
+)
 
 import dicefactory as dice
 
@@ -146,6 +156,15 @@ def test_content_and_not_the_name_tells_the_format(tmp_path):
     assert counts.to_frame().to_dict() == FRAME.to_dict()
     with pytest.raises(dice.InputError, match=r"type 'FeatureData\[Taxonomy\]'"):
         read(tmp_path, artifact(FRAME, "FeatureData[Taxonomy]"))
+
+
+@pytest.mark.parametrize("write", [biom_hdf5, biom_json])
+def test_bioms_metadata_come_with_its_counts(tmp_path, write):
+    lineages = [["k__A", "p__B"], ["k__A"], ["k__A", "p__Ç"], ["k__A", "p__B"]]
+    metadata = [{"taxonomy": own} for own in lineages], [{"mg/l": k / 2, "diet": f"é{k}"} for k in range(3)]
+    counts = read(tmp_path, write(FRAME, *metadata))
+    assert counts.row_metadata.to_dict("list") == {"mg/l": [0, 0.5, 1], "diet": ["é0", "é1", "é2"]}
+    assert counts.summed_to("phylum")[0].to_frame().sum().to_dict() == {"B": 31, "unclassified A": 12, "Ç": 0}
 
 
 def test_a_10x_folder(tmp_path):

@@ -130,6 +130,13 @@ def test_text_with_a_point_is_as_doubtful_as_in_a_csv(read, source):
     assert read(source, pd.DataFrame({"a": [1.125, 35.375], "b": [7.625, 8.125]}, ["p", "q"])).totals[0] == 8.75
 
 
+def test_a_workbooks_dates_and_errors_are_as_in_a_csv(read):
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]}, pd.date_range("2020", periods=2).date)
+    assert read("xlsx", frame).rows.tolist() == ["2020-01-01", "2020-01-02"]
+    with pytest.raises(dice.InputError, match="'#DIV/0!'"):
+        read("xlsx", frame.assign(b=[3, "#DIV/0!"]), blanks="zero")
+
+
 @pytest.mark.parametrize("source", [*WRITERS, "memory"])
 def test_both_unicode_forms_are_one_label(read, source):
     composed, decomposed = "café", unicodedata.normalize("NFD", "café")

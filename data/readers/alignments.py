@@ -53,15 +53,18 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
     families = [family for path, text in files for family in _families(path, text)]
     residues = _alphabet(alphabet or _guess_alphabet(families))
     shares = _shares(residues)
+    known_shares = np.nan_to_num(shares)
 
     tables, lines = [], []
     for name, symbols, _ in families:
-        if unknown := [chr(code) for code in np.unique(symbols) if np.isnan(shares[code, 0])]:
+        if unknown := [
+            chr(code) for code in np.flatnonzero(np.bincount(symbols.ravel("K"))) if np.isnan(shares[code, 0])
+        ]:
             raise InputError(f"{name} holds {first_names(unknown)}, which the alphabet {residues.letters} lacks.")
         gaps = np.isin(symbols, list(_GAPS.encode())).mean(0)
         kept = np.flatnonzero((gaps < max_gaps) | (max_gaps == 1))
         weights = _weights(symbols[:, kept], shares, weighting)
-        tables += [np.bincount(symbols[:, column], weights, len(shares)) @ np.nan_to_num(shares) for column in kept]
+        tables += [np.bincount(symbols[:, column], weights, len(shares)) @ known_shares for column in kept]
         lines += [(name, column + 1) for column in kept]
     if not lines:
         raise InputError(f"No column has gaps in less than {max_gaps:.0%} of its sequences; raise max_gaps.")

@@ -1,4 +1,4 @@
-"""The HDF5 library crashes or loops on some damaged files, so another process reads each file through first.
+"""The HDF5 library crashes or loops on some damaged files, so another process tries each file first.
 
 That process runs this file as a script. It is kept for the next file, since it takes longer to start than to read one.
 """
@@ -7,10 +7,12 @@ import atexit
 import faulthandler
 import io
 import os
+import pickle
 import subprocess
 import sys
 from contextlib import suppress
 from threading import Lock
+from typing import Any
 
 _lock = Lock()
 #: By the id of the process that started each, since a fork must not share its parent's.
@@ -18,7 +20,12 @@ _readers: dict[int, subprocess.Popen[bytes]] = {}
 
 
 def require_sound(raw: bytes) -> None:
-    """Raise a ValueError unless every attribute and dataset can be read."""
+    """Raise a ValueError unless every attribute and dataset can be read. This process may then open the file."""
+    datasets_in(raw, None)
+
+
+def datasets_in(raw: bytes, wanted: tuple[str, ...] | None) -> dict[str, Any]:
+    """The datasets whose paths start in any of the `wanted` ways. With None, all are read and none is returned."""
     with _lock:
         if (reader := _readers.get(os.getpid())) is None or reader.poll() is not None:
             _stop()
@@ -31,16 +38,18 @@ def require_sound(raw: bytes) -> None:
             )
         assert reader.stdin
         assert reader.stdout
-        answer = b""
+        answer = None
         try:
-            reader.stdin.writelines([len(raw).to_bytes(8), raw])
-            reader.stdin.flush()
-            answer = reader.stdout.readline()
+            with suppress(EOFError):
+                pickle.dump((raw, wanted), reader.stdin)
+                reader.stdin.flush()
+                answer = pickle.load(reader.stdout)
         finally:
-            if not answer:
+            if answer is None:
                 _stop()
-    if answer != b"\n":
-        raise ValueError(answer.decode().strip() or "the HDF5 library crashed or hung on it")
+    if not isinstance(answer, dict):
+        raise ValueError(answer or "the HDF5 library crashed or hung on it")
+    return answer
 
 
 @atexit.register
@@ -50,27 +59,33 @@ def _stop() -> None:
             reader.kill()
 
 
-def _read_through(raw: bytes) -> None:
+def _datasets(raw: bytes, wanted: tuple[str, ...] | None) -> dict[str, Any]:
     import h5py
 
-    def visit(_: str, node: h5py.HLObject) -> None:
-        list(node.attrs.values())
-        if isinstance(node, h5py.Dataset):
-            node[()]
+    found = {}
+
+    def visit(path: str, node: h5py.HLObject) -> None:
+        if wanted is None:
+            list(node.attrs.values())
+            if isinstance(node, h5py.Dataset):
+                node[()]
+        elif path.startswith(wanted) and isinstance(node, h5py.Dataset):
+            found[path] = node[()]
 
     with h5py.File(io.BytesIO(raw)) as file:
         visit("/", file)
         file.visititems(visit)
+    return found
 
 
 if __name__ == "__main__":
-    while size := int.from_bytes(sys.stdin.buffer.read(8)):
-        content, complaint = sys.stdin.buffer.read(size), ""
-        faulthandler.dump_traceback_later(30 + size / 1e6, exit=True)  # seconds: far more than a sound file needs
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        content, paths = pickle.load(sys.stdin.buffer)
+        faulthandler.dump_traceback_later(30 + len(content) / 1e6, exit=True)  # seconds; a sound file needs far less
         try:
-            _read_through(content)
+            reply = pickle.dumps(_datasets(content, paths))
         except Exception as error:
-            complaint = ascii(error)
+            reply = pickle.dumps(ascii(error))
         faulthandler.cancel_dump_traceback_later()
-        sys.stdout.buffer.write(f"{complaint}\n".encode())
+        sys.stdout.buffer.write(reply)
         sys.stdout.buffer.flush()

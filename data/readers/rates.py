@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..errors import InputError, first_names
 from ..files import PathLike, read_bytes, reading
+from ..labels import repeat
 from . import hints
 from .flat.grids import Grid, read_grid
 from .options import Options
@@ -53,22 +54,21 @@ def read_rates(
             numbers = frame.apply(pd.to_numeric, errors="coerce")
             # A bad cell stays, for `rates` to name it.
             frame["trials"] = numbers.sum(axis=1).where(numbers["trials"] >= 0, frame["trials"])
-        if (
-            groups := _groups(grid, [place for place in range(grid.width) if place not in (first, second)])
-        ) is not None:
+        others = [place for place in range(grid.width) if place not in (first, second)]
+        if (groups := _groups(grid, others)) is not None:
             frame.index = groups
         is_total = frame.index.astype(str).str.lower().isin(hints.TOTAL_NAMES)
+        if is_total.sum() != 1:
+            return frame
         numbers = frame.apply(pd.to_numeric, errors="coerce")
-        if is_total.sum() == 1 and np.all(numbers[is_total].iloc[0] >= numbers[~is_total].sum()):
-            return frame[~is_total]
-        return frame
+        return frame[~is_total] if np.all(numbers[is_total].iloc[0] >= numbers[~is_total].sum()) else frame
 
 
 def _groups(grid: Grid, others: list[int]) -> pd.Index | None:
     """The first column of text that tells the lines apart, or all of them together, or else a first one of numbers."""
     if not (named := [place for place in others if grid.kinds[place] == "O"] or others[: 0 in others]):
         return None
-    place = next((place for place in named if grid.cells[place].is_unique), None)
+    place = next((place for place in named if not repeat(grid.cells[place])), None)
     if place is None:
         first, *rest = (grid.labels(place) for place in named)
         return pd.Index(
@@ -103,4 +103,6 @@ def _places(grid: Grid, events: str | None, trials: str | None, failures: str | 
 def _is_label(grid: Grid, place: int) -> bool:
     title = grid.names[place]
     described = hints.names_rows(title) or title == "X" or hints.names_measurement(title)
-    return (described and not re.fullmatch(_TRIALS, title, re.IGNORECASE)) or hints.counts_up(grid.cells[place], 5)
+    return (described and not re.fullmatch(_TRIALS, title, re.IGNORECASE)) or hints.counts_up(
+        grid.cells[place].head(200), 5
+    )

@@ -110,7 +110,7 @@ def read_sequence(
 def _parsed(path: Path, raw: bytes, column: str | None, options: Options) -> Callable[[Any], Throws]:
     """The file's throws, as a function of their faces."""
     if not is_binary(raw):
-        lines = [line.strip() for line in as_text(path, raw, options.encoding).splitlines() if line.strip()]
+        lines = list(filter(None, map(str.strip, as_text(path, raw, options.encoding).splitlines())))
         if len(lines) > 2 and lines[0].startswith("@") and lines[2].startswith("+"):
             return _from_fastq(lines)
         lines = [line for line in lines if line[0] != "#"]
@@ -213,10 +213,10 @@ def _from_fastq(lines: list[str]) -> Callable[[Any], Throws]:
 
 
 def _from_fasta(lines: list[str]) -> Callable[[Any], Throws]:
-    if len(titles := [line[1:] for line in lines if line.startswith(">")]) > 1:
+    if len(titles := [line[1:] for line in lines if line[0] == ">"]) > 1:
         raise InputError(f"it holds {len(titles)} sequences ({first_names(titles, 2)}); give one.")
     letters = "".join("".join(lines[1:]).split()).upper()
-    if 10 * sum(map(letters.count, "ACGTUN")) < 9 * len(letters):
+    if 10 * len(letters.encode().translate(None, b"ACGTUN")) > len(letters):
         return partial(throws_of_text, letters, unknown="X*-")
     bases = list("ACGU" if "U" in letters else "ACGT")
     return lambda faces: throws_of_text(letters, faces or bases, unknown="NRYSWKMBDHVX-")

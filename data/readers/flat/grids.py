@@ -1,6 +1,8 @@
 """Any flat table as a grid of named columns: delimited text, Excel, Parquet or a DataFrame."""
 
+import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,14 +73,13 @@ class Grid:
             return False
         if not pd.api.types.is_string_dtype(self.cells[place].dtype):
             return True
-        first = self.cells[place].head(100).dropna()
+        first = self.cells[place].array[:100].dropna().tolist()
         cells = [cell for cell in first if cell not in hints.MISSING and any(map(str.isalnum, cell))]
         return 2 * sum(map(hints.is_number, cells)) < len(cells)
 
     def is_padded(self, place: int) -> bool:
         """Whether some number is written with a leading zero, which makes it a label."""
-        first = self.as_written(place).head(100)
-        return pd.api.types.is_string_dtype(first.dtype) and bool(first.astype(str).str.fullmatch(r"0\d+").any())
+        return any(re.fullmatch(r"0\d+", str(cell)) for cell in self.as_written(place).array[:100].tolist())
 
     def with_columns(self, places: Sequence[int]) -> Grid:
         return Grid(
@@ -170,7 +171,7 @@ def grid_of(frame: pd.DataFrame, options: Options) -> Grid:
     # Beside other numbers, True and False describe the rows.
     flags = {dtype.kind for dtype in dtypes} > {"b"} and any(dtype.kind in "iuf" for dtype in dtypes)
     texts = {
-        place + n_index: _as_text(cells[place]).map(normalised, na_action="ignore")
+        place + n_index: pd.Series(normalised_labels(_as_text(cells[place])))
         for place, dtype in enumerate(dtypes)
         if (dtype.kind == "O" and pd.api.types.is_string_dtype(dtype)) or (flags and dtype.kind == "b")
     }
@@ -193,18 +194,23 @@ def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
 
 
 def _sheet_as_text(path: Path, raw: bytes, sheet: str | None) -> str:
-    optional("python_calamine", "excel")
+    calamine = optional("python_calamine", "excel")
     with reading(path, "Excel"):
-        sheets = pd.read_excel(io.BytesIO(raw), None, header=None, dtype=object, engine="calamine", na_filter=False)
-    filled = {normalised(name): cells for name, cells in sheets.items() if cells.size}
-    if (sheet and normalised(sheet)) not in filled and (sheet is not None or len(filled) != 1):
-        raise InputError(
-            f"its filled sheets are {first_names(filled, 12) or 'none'}. Choose one with sheet= (--sheet)."
-        )
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        names = [own.name for own in book.sheets_metadata if own.typ == calamine.SheetTypeEnum.WorkSheet]
+        sheets = {normalised(name): book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+        filled = [name for name, own in sheets.items() if own.height]
+        if (sheet and normalised(sheet)) not in filled and (sheet is not None or len(filled) != 1):
+            raise InputError(
+                f"its filled sheets are {first_names(filled, 12) or 'none'}. Choose one with sheet= (--sheet)."
+            )
+        lines = sheets[normalised(sheet or filled[0])].to_python(skip_empty_area=False, preserve_errors=True)
 
-    def unmistakable(cell: Any) -> Any:
-        """A numeric cell's point is a decimal one, unlike that of the text 1.200."""
-        return f"{cell}0" if isinstance(cell, float) and is_grouped(str(cell)) else cell
+    def written(cell: Any) -> Any:
+        if not isinstance(cell, float):
+            return cell
+        # A numeric cell's point is a decimal one, unlike that of the text 1.200.
+        return int(cell) if cell.is_integer() else f"{cell}0" if is_grouped(str(cell)) else cell
 
-    cells = np.frompyfunc(unmistakable, 1, 1)(filled[normalised(sheet or next(iter(filled)))].to_numpy())
-    return normalised(pd.DataFrame(cells, dtype=object).to_csv(sep="\t", index=False, header=False))
+    csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(map(written, own) for own in lines)
+    return normalised(text.getvalue())

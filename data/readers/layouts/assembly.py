@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ...cells import CheckedTable, checked_table
 from ...errors import InputError, first_names
+from ...labels import repeat
 from ..options import Options
 from .lineages import summed_to, with_ranks
 from .nesting import at_one_rank, refuse_subtotals, without_tallies, without_totals
@@ -40,7 +41,7 @@ def assembled(found: Found, options: Options) -> CheckedTable:
         values, categories, category_metadata = _summed(values.T, categories, category_metadata)
         values = values.T
     with ThreadPoolExecutor(1) as pool:  # a million names take as long to check as their counts do to compress
-        repeated = pool.submit(lambda: options.repeats != "keep" and rows is not None and _repeat(rows))
+        repeated = pool.submit(lambda: options.repeats != "keep" and rows is not None and repeat(rows))
         table = checked_table(values, rows, categories, row_metadata, category_metadata)
     if repeated.result():
         _require_summing("row", rows, options)
@@ -56,10 +57,6 @@ def assembled(found: Found, options: Options) -> CheckedTable:
         require_one_kind(*((table.matrix.T, table.rows) if transposed else (table.matrix, table.categories)))
     table = table._replace(category_metadata=with_ranks(table.category_metadata))
     return table if options.rank is None else summed_to(table, options.rank)
-
-
-def _repeat(labels: pd.Index) -> bool:
-    return len(labels.array.unique()) < len(labels)
 
 
 def _require_summing(kind: str, labels: pd.Index, options: Options) -> None:

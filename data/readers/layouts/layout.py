@@ -31,7 +31,8 @@ def table_from(grid: Grid, options: Options, name: str = "sample") -> CheckedTab
     if producer is None:
         if options.metadata is None:
             refuse_if_perhaps_long(grid)
-        producer = producer_of(grid := _with_names_first(grid))
+        if (named := _with_names_first(grid)) is not grid:
+            grid, producer = named, producer_of(named)
     if producer is None:
         return assembled(_found(grid, options, None, name), options)
     chosen = grid if producer.select is None else producer.select(grid, options)

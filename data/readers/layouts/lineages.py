@@ -1,6 +1,7 @@
 """Taxonomic lineages, such as ``k__Bacteria; p__Firmicutes``, and their ranks."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,10 @@ _SEPARATOR = re.compile(r"[;|]|,(?=[a-z]:)")
 
 def parts_of(lineage: object) -> tuple[str, ...]:
     return tuple(part.strip() for part in _SEPARATOR.split(str(lineage).rstrip("; "))) if pd.notna(lineage) else ()
+
+
+def any_has_parts(names: Iterable[object]) -> bool:
+    return _SEPARATOR.search("\n".join(map(str, names))) is not None
 
 
 def ranked(lineage: object) -> list[tuple[str | None, str]]:

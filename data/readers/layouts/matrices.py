@@ -4,6 +4,7 @@ import io
 import json
 import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ from ...files import as_text, plain_name, read_bytes, read_text, reading
 from ...labels import normalised_labels
 from ...limits import MAX_CATEGORIES, MAX_FILE_BYTES, MAX_ROWS
 from .. import hints
-from ..hdf5 import require_sound
+from ..hdf5 import datasets_in, require_sound
 from ..options import Options
 from .assembly import Found
 from .plausibility import is_whole
+
+
+_BIOM_AXES = ("observation", "sample")
 
 
 def found_in_matrix(path: Path, raw: bytes, options: Options) -> Found | None:
@@ -35,20 +39,20 @@ def found_in_matrix(path: Path, raw: bytes, options: Options) -> Found | None:
     if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*["}]', raw):
         biom = optional("biom", "biom")
         with reading(path, "BIOM"):
-            return _biom(biom.Table.from_json(json.loads(as_text(path, raw, options.encoding))))
+            table = biom.Table.from_json(json.loads(as_text(path, raw, options.encoding)))
+            metadata = ([dict(own or {}) for own in table.metadata(axis=axis) or ()] for axis in _BIOM_AXES)
+            return _biom(table.matrix_data, [list(map(str, table.ids(axis))) for axis in _BIOM_AXES], metadata)
     return None
 
 
 def _hdf5(path: Path, raw: bytes, options: Options) -> Found:
-    import h5py  # slow to import
-
     with reading(path, "BIOM or AnnData"):
-        require_sound(raw)
-    with reading(path, "BIOM or AnnData"), h5py.File(io.BytesIO(raw)) as file:
-        if "observation" in file:
-            return _biom(optional("biom", "biom").Table.from_hdf5(file))
-        if "obs" not in file:
+        datasets = datasets_in(raw, ("observation/ids", "observation/metadata/", "sample/", "var"))
+        if "observation/ids" in datasets:
+            return _biom_hdf5(datasets)
+        if not any(name.startswith("var") for name in datasets):
             raise InputError("it is HDF5, but neither BIOM nor AnnData. For 10x's counts, give the matrix's folder.")
+        require_sound(raw)
         return found_in_anndata(optional("anndata", "anndata").read_h5ad(io.BytesIO(raw)), options)
 
 
@@ -63,20 +67,38 @@ def _artifact(path: Path, raw: bytes, options: Options) -> Found:
         return _hdf5(path, archive.read(member), options)._replace(format="QIIME 2 artifact")
 
 
-def _biom(table: Any) -> Found:
-    """Its lines are observations, which are the categories."""
+def _biom_hdf5(datasets: dict[str, np.ndarray]) -> Found:
+    """BIOM 2.1 holds the matrix by samples too, and a dataset for each kind of metadata. Lists are padded."""
 
-    def metadata(axis: str) -> pd.DataFrame | None:
-        frame = pd.DataFrame([dict(each or {}) for each in table.metadata(axis=axis) or ()])
+    def decoded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decoded(own) for own in value if own != b""] or None
+        return value.decode() if isinstance(value, bytes) else value
+
+    def metadata(start: str) -> dict[str, list[Any]]:
+        return {
+            path.removeprefix(start).replace("@@SLASH@@", "/"): list(map(decoded, values.tolist()))
+            for path, values in datasets.items()
+            if path.startswith(start)
+        }
+
+    names = [list(map(bytes.decode, datasets[f"{axis}/ids"].tolist())) for axis in _BIOM_AXES]
+    parts = tuple(datasets[f"sample/matrix/{part}"] for part in ("data", "indices", "indptr"))
+    values = sparse.csc_array(parts, tuple(map(len, names)))
+    return _biom(values, names, (metadata(f"{axis}/metadata/") for axis in _BIOM_AXES))
+
+
+def _biom(values: Any, names: list[list[str]], metadata: Iterable[Any]) -> Found:
+    """Its lines are observations, which are the categories. Each of the pairs is for those, and then the samples."""
+
+    def described(own: Any) -> pd.DataFrame | None:
+        frame = pd.DataFrame(own)
         for title in filter(hints.is_taxonomy, frame):
-            frame[title] = frame[title].map(
-                lambda value: "; ".join(value) if isinstance(value, list | tuple) else value
-            )
+            frame[title] = frame[title].map(lambda value: "; ".join(value) if isinstance(value, list) else value)
         return None if frame.empty else frame
 
-    lines, columns = (normalised_labels(list(map(str, table.ids(axis)))) for axis in ("observation", "sample"))
-    values = _checked_sparse(table.matrix_data)
-    return Found("BIOM", values, lines, columns, metadata("observation"), metadata("sample"), transposed=True)
+    (lines, columns), (first, second) = map(normalised_labels, names), map(described, metadata)
+    return Found("BIOM", _checked_sparse(values), lines, columns, first, second, transposed=True)
 
 
 def found_in_anndata(data: Any, options: Options) -> Found:

@@ -8,7 +8,7 @@ from ...cells import CheckedTable
 from ...errors import InputError, first_names, require_choice
 from .. import hints
 from ..options import Options
-from .lineages import RANKS, parts_of, ranked
+from .lineages import RANKS, any_has_parts, parts_of, ranked
 from .plausibility import is_whole, refuse_as
 
 _SAMPLE = 1000
@@ -84,7 +84,7 @@ def at_one_rank(table: CheckedTable, options: Options, known: bool) -> CheckedTa
 
 def _parents(labels: pd.Index) -> np.ndarray:
     """The position of the longest label that each one continues, or −1."""
-    if labels.dtype.kind != "O" or not any(len(parts_of(label)) > 1 for label in labels[:200].append(labels[-200:])):
+    if labels.dtype.kind != "O" or not any_has_parts(labels[:200].tolist() + labels[-200:].tolist()):
         return np.full(len(labels), -1)
     paths = list(map(parts_of, labels))
     places = {path: place for place, path in enumerate(paths)}
@@ -108,7 +108,7 @@ def refuse_subtotals(table: CheckedTable) -> None:
                 f"the column {first_names([title])} gives its lines different ranks, so the same counts may stand on "
                 f"several lines. Keep the lines of one rank. {_KEEP}"
             )
-    corner = table.matrix[:_SAMPLE][:, :_SAMPLE]
+    corner = table.matrix[:_SAMPLE, :_SAMPLE]
     for labels, lines in ((table.rows, corner), (table.categories, sparse.csr_array(corner.T))):
         parents = _parents(labels[:_SAMPLE])
         found = np.unique(parents[parents >= 0])

@@ -37,7 +37,7 @@ def require_counts(matrix: sparse.csr_array, categories: pd.Index) -> None:
         kind = _usual_scale(totals) or (not residues and _are_equal(totals) and "proportions")
         if kind and (len(totals) > 2 or name == "row"):
             refuse_as(kind, f"each {name} adds up to about {np.median(totals):.3g}")
-    columns = sparse.csr_array(matrix[: 50 * _SAMPLE][:, :_SAMPLE].T)
+    columns = sparse.csr_array(matrix[: 50 * _SAMPLE, :_SAMPLE].T)
     for name, lines in (("row", matrix[:_SAMPLE]), ("category", columns)):
         if not residues and _are_rescaled(lines):
             refuse_as("proportions", f"each {name} is whole numbers times a factor of its own")

@@ -50,6 +50,7 @@ def read(tmp_path, content, name="table", **options):
             9427,
         ),
         ("kraken_mpa.tsv", {}, "at the rank class", GUTS, 3, 2605),
+        ("kraken_mpa.tsv", {"totals": False}, "at the rank class", GUTS, 3, 2605),
         ("kraken_mpa.tsv", {"rank": "phylum"}, "at the rank phylum", GUTS, 2, 2660),
     ],
 )
@@ -109,6 +110,8 @@ CLADES = "#clade_name\tclade_taxid\trelative_abundance\tcoverage\testimated_numb
             {"table": {"k__A|p__B": 5, "k__A|p__C": 4}},
         ),
         (f",{'A' * 60},{'C' * 60}\nSample1,3,4\n", {}, {"Sample1": {"A" * 60: 3, "C" * 60: 4}}),
+        ("N_unmapped\t9\t9\t9\ng1\t4\t0\t4\ng2\t7\t1\t6\n", {}, {"table": {"g1": 4, "g2": 7}}),
+        (",s\ng1,3\ng2,4\n__no_feature,90\n", {}, {"s": {"g1": 3, "g2": 4}}),
         ("gene\ts\ng1\t3\ng2\t4\n__no_feature\t90\n__ambiguous\t2\n", {}, {"s": {"g1": 3, "g2": 4}}),
         (
             "taxlevel\trankID\ttaxon\tdaughterlevels\ttotal\ts\tt\n0\t0\tRoot\t1\t10\t7\t3\n1\t0.1\tA\t2\t10\t7\t3\n"

@@ -92,6 +92,11 @@ def test_a_crosstabs_margins_are_dropped_and_it_says_so(read, source):
     assert "without the row 'All'" in repr(counts)
 
 
+def test_a_crosstab_may_have_two_levels_of_rows():
+    counts = dice.Counts(pd.crosstab([np.array(list("ppqq")), np.array([1, 2, 1, 1])], np.arange(4) % 2, margins=True))
+    assert counts.to_frame().T.to_dict("list") == {"p/1": [1, 0], "p/2": [0, 1], "q/1": [1, 1]}
+
+
 @pytest.mark.parametrize(
     ("frame", "message", "option"),
     [
@@ -114,6 +119,12 @@ def test_doubtful_lines_are_refused(frame, message, option):
     with pytest.raises(dice.InputError, match=f"{message}.*{option}="):
         dice.Counts(frame)
     assert len(dice.Counts(frame, **{option: False})) == len(frame)
+
+
+@pytest.mark.parametrize("labels", [[1, "a", None], pd.date_range("2020", periods=3).date, pd.interval_range(0, 3)])
+def test_any_labels_stay_as_they_are(labels):
+    for frame in (FRAME.set_axis(labels), FRAME.T.set_axis(labels, axis=1)):
+        assert dice.Counts(frame).to_frame().to_dict("split") == frame.to_dict("split")
 
 
 def test_our_own_frames_come_back_as_they_were():

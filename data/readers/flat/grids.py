@@ -73,7 +73,7 @@ class Grid:
             return False
         if not pd.api.types.is_string_dtype(self.cells[place].dtype):
             return True
-        first = self.cells[place].array[:100].dropna().tolist()
+        first = map(str, self.cells[place].array[:100].dropna().tolist())
         cells = [cell for cell in first if cell not in hints.MISSING and any(map(str.isalnum, cell))]
         return 2 * sum(map(hints.is_number, cells)) < len(cells)
 

@@ -47,9 +47,10 @@ def assembled(found: Found, options: Options) -> CheckedTable:
         _require_summing("row", rows, options)
         values, rows, row_metadata = _summed(table.matrix, rows, row_metadata)
         table = checked_table(values, rows, categories, row_metadata, category_metadata)
-    table = table._replace(format=found.format)
+    table = without_tallies(table._replace(format=found.format))
+    if found.nested or options.totals is not False:
+        table = at_one_rank(table, options, found.nested)
     if options.totals is not False:
-        table = at_one_rank(without_tallies(table), options, found.nested)
         table = without_totals(without_totals(table, 0, options.totals), 1, options.totals)
         refuse_subtotals(table)
     if not options.weighted and values.dtype.kind not in "biu":

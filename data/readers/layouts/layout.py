@@ -177,7 +177,9 @@ def _is_transposed(
     if lines is not None:
         if hints.names_categories(corner) or hints.names_samples(corner):
             return hints.names_categories(corner)
-        if hints.are_categories(lines) or any(hints.is_taxonomy(own) or own.lower() == "phylum" for own in annotation):
+        has_tallies = any(hints.TALLY_NAMES.fullmatch(str(lines[end])) for end in (0, -1))
+        has_taxonomy = any(hints.is_taxonomy(own) or own.lower() == "phylum" for own in annotation)
+        if has_tallies or has_taxonomy or hints.are_categories(lines):
             return True
     if lines is not None and hints.may_be_transposed(lines, pd.Index([]) if columns is None else columns):
         doubt = f"its lines ({first_names(lines, 2)})"

@@ -20,7 +20,7 @@ def without_totals(table: CheckedTable, axis: int, declared: bool | None) -> Che
     labels, size = (table.rows, table.categories)[axis], table.matrix.shape[axis]
     own_sums = _sums(table.matrix, axis)
     for place in sorted({0, size - 1, int(own_sums.argmax())}, reverse=True):
-        named = str(labels[place]).lower() in hints.TOTAL_NAMES
+        named = str(labels[place]).lower().rstrip("/") in hints.TOTAL_NAMES
         if size < 2 or not (named or np.isclose(2 * own_sums[place], own_sums.sum(), rtol=1e-4)):
             continue
         line = (table.matrix[:, [place]] if axis else table.matrix[[place]]).toarray().ravel()

@@ -127,6 +127,7 @@ PRODUCERS = (
     Producer(
         "featureCounts table", r"Geneid\tChr\tStart\tEnd\tStrand\tLength\t", annotation="Chr|Start|End|Strand|Length"
     ),
+    Producer("STAR's unstranded gene counts", r"\nN_unmapped(\t\d+){3}$", counts="1()"),
     Producer("SigProfiler matrix", r"Mutation.?Types?\t|.*\n([A-Z]:)?[ACGT]*\[[ACGT]+>[ACGT]+\][ACGT]*\t"),
 )
 

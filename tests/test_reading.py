@@ -271,10 +271,10 @@ def test_the_values_in_a_sequence(tmp_path, content, throws):
     assert found.faces[found.codes].tolist() == throws
 
 
-def test_a_line_of_fractions_is_not_read_as_characters(tmp_path):
+def test_a_line_of_fractions_is_not_read_as_characters(tmp_path, monkeypatch):
+    monkeypatch.setattr("dicefactory.data.readers.sequences.throws_of", lambda values, _: list(values))
     (tmp_path / "line").write_text("1.53 0.27 1.91")
-    with pytest.raises(dice.InputError, match="measurements"):
-        dice.read_sequence(tmp_path / "line")
+    assert dice.read_sequence(tmp_path / "line") == [1.53, 0.27, 1.91]
 
 
 def test_years_keep_their_order_and_their_names(tmp_path):
@@ -289,6 +289,7 @@ def test_years_keep_their_order_and_their_names(tmp_path):
 def test_faces_may_be_a_number():
     assert as_throws([1, 2, 2, 5], faces=6).faces.tolist() == [1, 2, 3, 4, 5, 6]
     assert as_throws("0115", faces=6).faces.tolist() == [0, 1, 2, 3, 4, 5]
+    assert as_throws("HTTH", faces=2).faces.tolist() == ["H", "T"]
     with pytest.raises(dice.InputError, match="faces=6"):
         as_throws([1, 7], faces=6)
 

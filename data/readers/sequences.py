@@ -66,8 +66,8 @@ def _with_faces(throws: Callable[[Any], Throws], faces: Faces) -> Throws:
     require_integer("faces", size := int(faces), 2)
     require_at_most("faces", size, MAX_CATEGORIES)
     with suppress(InputError):
-        if len((found := throws(None)).faces) == size:
-            return found
+        if len(seen := throws(None).faces) == size:
+            return throws(list(seen))
     with suppress(InputError):
         return throws(range(size + 1)[1:])
     try:

@@ -22,7 +22,6 @@ from ..options import Options
 from .assembly import Found
 from .plausibility import is_whole
 
-
 _BIOM_AXES = ("observation", "sample")
 
 

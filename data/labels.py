@@ -31,18 +31,14 @@ def spelled(label: Any) -> str:
     """What 7, 7.0 and "7" have in common. "007" is another label."""
     if isinstance(label, tuple):
         return "/".join(map(spelled, label))
-    whole = isinstance(label, float | np.floating) and label.is_integer()
+    whole = isinstance(label, float | np.floating) and float(label).is_integer()
     return " ".join(normalised(str(int(label) if whole else label)).split())
 
 
 def positions_in(labels: pd.Index, wanted: Iterable[Any]) -> np.ndarray:
     """Where each wanted label first stands among `labels`, or −1."""
-    wanted = pd.Index(wanted)
-    if (
-        labels.is_unique
-        and labels.nlevels == wanted.nlevels
-        and (exact := labels.get_indexer(wanted)).min(initial=0) >= 0
-    ):
+    index = pd.Index(wanted)
+    if labels.is_unique and labels.nlevels == index.nlevels and np.all((exact := labels.get_indexer(index)) >= 0):
         return exact
     places = {spelled(label): place for place, label in reversed(list(enumerate(labels)))}
-    return np.array([places.get(spelled(label), -1) for label in wanted], int)
+    return np.array([places.get(spelled(label), -1) for label in index], int)

@@ -72,7 +72,7 @@ def _changes(arguments: Namespace, throws: Throws) -> Outcome:
     return (
         lambda: text,
         lambda: export.changes_record(result, test),
-        lambda: arguments.output and _write(arguments, result, result.positions().to_frame()),
+        lambda: _write(arguments, result, result.positions().to_frame()) if arguments.output else None,
     )
 
 

@@ -119,8 +119,8 @@ def found_in_anndata(data: Any, options: Options) -> Found:
         raise InputError(f"its X is not whole numbers. Choose among {first_names(layers, 8)} with sheet= (--sheet).")
     require_choice("sheet", chosen := chosen or "X", layers)
     values, owner = layers[chosen]
-    labels = map(normalised_labels, (data.obs_names, owner.var_names))
-    return Found(f"AnnData's {chosen}", values, *labels, getattr(data, "obs", None), owner.var)  # type: ignore[call-arg,misc]
+    lines, columns = normalised_labels(data.obs_names), normalised_labels(owner.var_names)
+    return Found(f"AnnData's {chosen}", values, lines, columns, getattr(data, "obs", None), owner.var)
 
 
 def _checked_sparse(values: Any) -> Any:

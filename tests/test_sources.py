@@ -121,7 +121,7 @@ def test_doubtful_lines_are_refused(frame, message, option):
     assert len(dice.Counts(frame, **{option: False})) == len(frame)
 
 
-@pytest.mark.parametrize("labels", [[1, "a", None], pd.date_range("2020", periods=3).date, pd.interval_range(0, 3)])
+@pytest.mark.parametrize("labels", [[1, "a", 2.5], pd.date_range("2020", periods=3).date, pd.interval_range(0, 3)])
 def test_any_labels_stay_as_they_are(labels):
     for frame in (FRAME.set_axis(labels), FRAME.T.set_axis(labels, axis=1)):
         assert dice.Counts(frame).to_frame().to_dict("split") == frame.to_dict("split")

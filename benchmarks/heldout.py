@@ -2,8 +2,8 @@
 
 Usage: DICEFACTORY_DATA=FOLDER python benchmarks/heldout.py twins | bci [MODEL ...]
 
-MODEL is as for the command's -m, and defaults to network,scatter=scaled. On Twins the rows of a quarter of the people
-are held out, over the genera seen in ten samples; on BCI, every fourth plot.
+MODEL is as for the command's -m, or is compare for the default comparison. It defaults to network,scatter=scaled. On
+Twins the rows of a quarter of the people are held out, over the genera seen in ten samples; on BCI, every fourth plot.
 """
 
 import os
@@ -31,8 +31,13 @@ def split(name):
 if __name__ == "__main__":
     train, test = split(sys.argv[1])
     baseline = dice.fit(dice.Dirichlet(learn_priors=False), train).score(test)
-    for model in map(parse_model, sys.argv[2:] or ["network,scatter=scaled"]):
-        start, tree = time.perf_counter(), dice.posterior(model, train)
-        seconds, gains = time.perf_counter() - start, dice.from_posterior(model, tree, 64).score(test) - baseline
-        checks = f"R-hat {tree.attrs['r_hat']:.3f}, {tree.attrs['divergences']} divergences"
-        print(f"{model.name}: {gains.mean():+.2f} ± {gains.sem():.2f} a row; {seconds:.0f} s, {checks}", flush=True)
+    for name in sys.argv[2:] or ["network,scatter=scaled"]:
+        start = time.perf_counter()
+        if name == "compare":
+            checks = (prior := dice.compare(train)).verdict
+        else:
+            tree = dice.posterior(model := parse_model(name), train)
+            prior = dice.from_posterior(model, tree, 64)
+            checks = f"R-hat {tree.attrs['r_hat']:.3f}, {tree.attrs['divergences']} divergences"
+        seconds, gains = time.perf_counter() - start, prior.score(test) - baseline
+        print(f"{name}: {gains.mean():+.2f} ± {gains.sem():.2f} a row; {seconds:.0f} s. {checks}", flush=True)

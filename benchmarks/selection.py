@@ -21,8 +21,8 @@ def main(numbers):
         outcome = "right" if result.structure in right else "wrong" if result.structure else "undecided"
         tally["weak" if weak else "clear", outcome] += 1
         print(
-            f"{number:2} {outcome:9} {truth.structure:8} -> {result.structure!s:8} {time.perf_counter() - start:3.0f} s; "
-            f"{truth.description}; outliers {truth.outliers} -> {list(result.outliers)}",
+            f"{number:2} {outcome:9} {truth.structure:8} -> {result.structure!s:8} "
+            f"{time.perf_counter() - start:3.0f} s; {truth.description}; outliers {truth.outliers} -> {list(result.outliers)}",
             flush=True,
         )
     print(dict(tally))

@@ -1,4 +1,4 @@
-"""The models that the default comparison weighs: how their chains start, and what their draws are as ordinary models."""
+"""The default comparison's models: how their chains start, and what their draws are as ordinary models."""
 
 import math
 from dataclasses import dataclass

@@ -25,7 +25,7 @@ class ClassChain(Chain):
         return int(self.design.in_use.sum())
 
     def whitened(self) -> tuple[np.ndarray, np.ndarray]:
-        """W and the clusters' offsets, in units of a typical row's noise and without the shift that its total absorbs."""
+        """W and the clusters' offsets, centred, in units of a typical row's noise."""
         sites, n_rows = self.sites, len(self.design.classes)
         precision = self.space.layout.unflatten(self.information)["bias"] / n_rows + 1e-12
         loadings, offsets = (

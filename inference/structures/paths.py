@@ -1,4 +1,4 @@
-"""Single runs of annealing, in either direction. Each returns a log weight, which estimates a log ratio of integrals."""
+"""Single runs of annealing, in either direction. Each one's log weight estimates a log ratio of integrals."""
 
 import math
 from itertools import pairwise

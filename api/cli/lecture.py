@@ -25,14 +25,14 @@ def _write(arguments: Namespace, result: Any, frame: pd.DataFrame) -> None:
 
 
 def _reading(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("header", "thousands", "sheet")}
+    return {name: getattr(arguments, name) for name in ("header", "thousands", "encoding", "sheet")}
 
 
 def _read_rates(arguments: Namespace) -> pd.DataFrame:
     if (path := arguments.table[0]).startswith("example:"):
         require_choice("The example", path.removeprefix("example:"), ["north_carolina"])
         return datasets.north_carolina()[["deaths", "births"]]
-    return read_rates(path, arguments.events, arguments.trials, **_reading(arguments))
+    return read_rates(path, arguments.events, arguments.trials, failures=arguments.failures, **_reading(arguments))
 
 
 def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
@@ -44,13 +44,17 @@ def _rates(arguments: Namespace, table: pd.DataFrame) -> Outcome:
         raise InputError(f"A given prior is ALPHA,BETA, as in 2,30, not {arguments.prior!r}.") from None
     options = {name: getattr(arguments, name) for name in ("level", "threshold", "plug_in")}
     result = rates(table.iloc[:, 0], table.iloc[:, 1], prior, **options)
-    _write(arguments, result, result.to_frame())
-    return lambda: result.summary(None if arguments.all else 10), lambda: export.rates_record(result)
+    return (
+        lambda: result.summary(None if arguments.all else 10),
+        lambda: export.rates_record(result),
+        lambda: _write(arguments, result, result.to_frame()),
+    )
 
 
 def _read_throws(arguments: Namespace) -> Throws:
     faces = arguments.faces
     faces = list(map(int, faces)) if faces and all(map(str.isdecimal, faces)) else faces
+    faces = faces[0] if faces and len(faces) == 1 and isinstance(faces[0], int) else faces
     if (path := arguments.table[0]).startswith("example:"):
         require_choice("The example", name := path.removeprefix("example:"), _SERIES)
         if arguments.exposure:
@@ -81,11 +85,10 @@ def _changes(arguments: Namespace, throws: Throws) -> Outcome:
         options["model"] = "poisson"  # its counts are small enough to pass for faces
     result = change_points(throws, arguments.max_changes, arguments.method, segment_prior=prior, **options)
     test = likelihood_ratio_test(throws, model=result.model, seed=arguments.seed) if arguments.test else None
-    if arguments.output:
-        _write(arguments, result, result.positions().to_frame())
     return (
         lambda: repr(result).split("\n", 1)[1] + (f"\n\n{test!r}" if test else ""),
         lambda: export.changes_record(result, test),
+        lambda: _write(arguments, result, result.positions().to_frame()) if arguments.output else None,
     )
 
 
@@ -114,11 +117,10 @@ def _factors(arguments: Namespace, ratings: Ratings) -> Any:
 def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
     if arguments.predict and arguments.top:
         raise InputError("Give --predict or --top, not both.")
-    pairs = read_pairs(arguments.predict) if arguments.predict else None
+    pairs = read_pairs(arguments.predict, arguments.encoding) if arguments.predict else None
     result, frame = _factors(arguments, ratings), None
     if pairs is not None or arguments.top:
         frame = result.top(arguments.top) if pairs is None else result.predict(*pairs)
-    _write(arguments, result, result.row_factors if frame is None else frame)
 
     def text() -> str:
         if frame is None or (arguments.output or "").lower().endswith(".csv"):
@@ -126,7 +128,11 @@ def _factorize(arguments: Namespace, ratings: Ratings) -> Outcome:
         shown = frame.reset_index().set_index(frame.index.names[0])
         return f"{result!r}\n\n{table_text(shown, dict.fromkeys(('mean', 'sd', 'lower', 'upper'), '.4g'))}"
 
-    return text, lambda: export.factors_record(result, frame)
+    return (
+        text,
+        lambda: export.factors_record(result, frame),
+        lambda: _write(arguments, result, result.row_factors if frame is None else frame),
+    )
 
 
 COMMANDS = {

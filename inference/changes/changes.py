@@ -27,7 +27,7 @@ def change_points(
     model: str | None = None,
     exposure: Any = None,
     segment_prior: Mapping[str, Any] | None = None,
-    faces: Sequence[Any] | None = None,
+    faces: Sequence[Any] | int | None = None,
     alpha: Any = None,
     position_prior: ArrayLike | None = None,
     changes_prior: ArrayLike | None = None,
@@ -59,8 +59,8 @@ def change_points(
         Settings to replace those that are taken from the series. The Poisson has the ``mean`` and ``shape`` of a gamma
         prior on the rate. The negative binomial also has ``harmonic_mean`` and ``dispersion_scale``. The normal has a
         ``mean`` that is worth ``weight`` steps, and an ``sd`` that is worth ``df`` steps.
-    faces : sequence, optional
-        By default those that came up, sorted; or 0 and 1 if there are no others.
+    faces : sequence or int, optional
+        A die's faces, or their number. By default those that came up, sorted; or 0 and 1 if there are no others.
     alpha : float, sequence or dict, optional
         Each die's Dirichlet prior, by face. The default is uniform.
     position_prior : sequence or Series, optional

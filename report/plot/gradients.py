@@ -9,6 +9,7 @@ from matplotlib.collections import EllipseCollection
 
 from ...data import InputError
 from ...inference.comparing.opinions import row_labels
+from ..kinds import takes
 from .rows import MOST_ROWS
 from .style import COLOURS, GREY, MARKERS, axes, text
 
@@ -22,6 +23,7 @@ _HALF = np.sqrt(2 * np.log(2))
 _MOST_ELLIPSES = 300
 
 
+@takes("Comparison")
 def ordination(
     comparison: Comparison, ax: Axes | None = None, *, gradients: tuple[int, int] = (1, 2), by: Any = None
 ) -> Axes:
@@ -67,6 +69,7 @@ def _points(ax: Axes, places: np.ndarray, labels: pd.Series | None) -> None:
         ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
 
+@takes("Comparison")
 def loadings(comparison: Comparison, ax: Axes | None = None, *, gradient: int = 1, top: int = 12) -> Axes:
     """The `top` categories that most surely change along one gradient, with two posterior standard deviations."""
     found, ax = _found(comparison), axes(ax)

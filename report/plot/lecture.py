@@ -11,6 +11,7 @@ from scipy import stats
 
 from ...data import InputError
 from ...data.errors import first_names, require_choice
+from ..kinds import takes
 from .style import COLOURS, GREY, axes, text
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_POINTS = 1500
 
 
+@takes("Rates")
 def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     """Raw and shrunken rates against the groups' sizes, and the band in which one common rate keeps 95% of raw ones.
 
@@ -43,6 +45,7 @@ def funnel(rates: Rates, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@takes("Rates")
 def rate_map(
     rates: Rates, shapes: Mapping[Any, Sequence[np.ndarray]], ax: Axes | None = None, *, show: str = "shrunken"
 ) -> Axes:
@@ -84,6 +87,7 @@ def _along(ax: Axes, steps: pd.Index) -> pd.Index:
     return pd.RangeIndex(len(steps))
 
 
+@takes("ChangePoints", several=True)
 def positions(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = None) -> Axes:
     """The probability of a change at each step. Several results, such as exact, Gibbs and variational, are overlaid."""
     ax = axes(ax, (7.0, 3.2))
@@ -120,6 +124,7 @@ def _chosen(result: ChangePoints, parameter: Any) -> tuple[int, str]:
     return k, "probability of " * (result.model == "die") + text(names[k])
 
 
+@takes("ChangePoints")
 def segments(result: ChangePoints, ax: Axes | None = None, *, n_changes: int | None = None, face: Any = None) -> Axes:
     """The series, and each segment's level in the most probable segmentation.
 
@@ -143,6 +148,7 @@ def segments(result: ChangePoints, ax: Axes | None = None, *, n_changes: int | N
     return ax
 
 
+@takes("ChangePoints", several=True)
 def parameters(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = None, *, name: Any = None) -> Axes:
     """Given one change, the density of a parameter in each segment: by default the rate, the mean, or the last face."""
     ax = axes(ax, (7.0, 3.2))
@@ -160,11 +166,13 @@ def parameters(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None =
     return ax
 
 
+@takes("ChangePoints", several=True)
 def biases(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None = None, *, face: Any = None) -> Axes:
     """`parameters` for dice: the density of a face's probability on each. It is the last face by default."""
     return parameters(results, ax, name=face)
 
 
+@takes("Factorization", "DataFrame")
 def sources(result: Factorization | pd.DataFrame, ax: Axes | None = None, *, first: int = _MOST_POINTS) -> Axes:
     """The `first` steps of each unmixed source, or of each column of a table, one above another."""
     frame = (result if isinstance(result, pd.DataFrame) else result.row_factors).iloc[:first]

@@ -362,7 +362,7 @@ def test_the_three_models_in_compare_and_posterior():
     models = [dice.KnownDie([0.3, 0.7]), dice.UnknownDie(), dice.ChangeOfDie()]
     frame, expected = dice.compare(COAL, models).to_frame(), dice.change_points(COAL, known=[0.3, 0.7]).models()
     assert_allclose(frame.loc[expected.index, "probability"], expected["probability"])
-    known, unknown = (dice.posterior(model, COAL, draws=400) for model in models[:2])
+    known, unknown = (dice.posterior(model, COAL, draws=1000) for model in models[:2])
     assert float(known.log_likelihood["counts"][0, 0].sum()) == pytest.approx(expected.iloc[0, 0])
     assert float(unknown.posterior["q"].sel(category=1).mean()) == pytest.approx((COAL.sum() + 1) / 114, abs=0.008)
 

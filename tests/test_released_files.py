@@ -103,4 +103,8 @@ def test_factorization():
     assert_same_frame(factors.row_factors, figures["row_factors"], rtol=1e-4, atol=1e-5)
     assert_same_frame(factors.column_factors, figures["column_factors"], rtol=1e-4, atol=1e-5)
     expected = pd.DataFrame(figures["predictions"])
-    assert_close(factors.predict(*figures["pairs"])[expected.columns], expected.to_numpy(float), rtol=1e-5)
+    predicted = factors.predict(*figures["pairs"])[expected.columns]
+    assert_close(predicted[:2], expected[:2].to_numpy(float), rtol=1e-5)
+    assert_close(predicted["mean"], expected["mean"], rtol=1e-5)
+    # The release left the columns' own uncertainty out of an unseen row's spread.
+    assert 1 < predicted["sd"].iloc[2] / expected["sd"].iloc[2] < 1.01

@@ -144,8 +144,8 @@ class ChangePoints(Printable):
         return places.argmax(1) if n_changes == 1 else self._exact.best(n_changes)
 
     def to_frame(self, n_changes: int | None = None, level: float = 0.9) -> pd.DataFrame:
-        """The changes of the most probable segmentation: each one's ``position``, the ``probability`` of a change at
-        that very step, and an equal-tailed interval for the first change, the second and so on.
+        """The changes of the most probable segmentation: the ``position`` of the first, the second and so on, its
+        ``probability`` of being exactly there, and an equal-tailed interval.
 
         `n_changes` defaults to the most probable number, or to one if that is none.
         """
@@ -153,7 +153,7 @@ class ChangePoints(Printable):
         places, lines = self._places(n_changes), []
         for best, own in zip(self._best(n_changes), places, strict=True):
             ends = np.searchsorted(np.cumsum(own)[:-1], _tails(level))
-            lines.append((steps[best], places[:, best].sum(), *steps[ends]))
+            lines.append((steps[best], own[best], *steps[ends]))
         return pd.DataFrame(
             lines, pd.RangeIndex(1, len(lines) + 1, name="change"), ["position", "probability", "lower", "upper"]
         )

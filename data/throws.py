@@ -51,7 +51,8 @@ class Throws:
         """(step, face)."""
         if self.codes is None:
             return self.table  # type: ignore[return-value]
-        known = self.as_die().codes >= 0  # type: ignore[operator]
+        self.as_die()  # refuses measurements
+        known = self.codes >= 0
         cells = np.ones(known.sum()), self.codes[known], np.concatenate([[0], np.cumsum(known)])
         return Counts(sparse.csr_array(cells, (len(self), len(self.faces))), self.steps, self.faces)
 

@@ -52,8 +52,8 @@ class State(NamedTuple):
 class _Relaxed(NamedTuple):
     """How the vectors follow from ordinary draws."""
 
-    previous: Array
-    alpha: Array
+    previous: Any
+    alpha: Any
 
     def at(self, lines: Array) -> _Relaxed:
         return _Relaxed(self.previous[lines], self.alpha)
@@ -131,8 +131,7 @@ def _draw_side(
         grams = jax.lax.scan(add, grams, (side.segments, side.owners))[0].reshape(*side.long.shape, *grams.shape[1:])
         chunks = grams, *(own[side.long] for own in (mean, spread, noise[0], relaxed.previous))
         vectors, parts = jax.lax.map(
-            lambda chunk: _draw_long(*chunk[:4], tau, _Relaxed(chunk[4], relaxed.alpha)),
-            chunks,  # type: ignore[call-arg]
+            lambda own: _draw_long(own[0], own[1], own[2], own[3], tau, _Relaxed(own[4], relaxed.alpha)), chunks
         )
         results, products = [*results, vectors.reshape(-1, mean.shape[1])], products + parts.sum(0, dtype=float)
     return jnp.concatenate(results)[side.order], products

@@ -22,7 +22,8 @@ def main(numbers):
         tally["weak" if weak else "clear", outcome] += 1
         print(
             f"{number:2} {outcome:9} {truth.structure:8} -> {result.structure!s:8} "
-            f"{time.perf_counter() - start:3.0f} s; {truth.description}; outliers {truth.outliers} -> {list(result.outliers)}",
+            f"{time.perf_counter() - start:3.0f} s; {truth.description}; "
+            f"outliers {truth.outliers} -> {list(result.outliers)}",
             flush=True,
         )
     print(dict(tally))

@@ -182,7 +182,7 @@ class Exact:
         used = np.flatnonzero((weights := self.node_probabilities(n_changes)) > 1e-8)
         if n_changes > 1:
             in_parallel(lambda node: node.sums(-1), [self.nodes[k] for k in used if -1 not in self.nodes[k].known_sums])
-        return sum(weights[k] * self.nodes[k].places(n_changes) for k in used)
+        return np.asarray(sum(weights[k] * self.nodes[k].places(n_changes) for k in used))
 
     def best(self, n_changes: int) -> np.ndarray:
         """The most probable placement, at the most probable dispersion."""

@@ -73,7 +73,7 @@ def canonical(sides: tuple[SideBelief, SideBelief], *, rotate: bool) -> Canonica
         left, values, right = leading_vectors(lambda x: times(0, x), lambda x: times(1, x), guess, 2)
         rows, columns = left[:, :size], (right * values)[:, :size]
     else:
-        rows, columns = (sum(centred(k, d)[:, :-1] for d in each) / len(each) for k in (0, 1))
+        rows, columns = (np.divide(sum(centred(k, d)[:, :-1] for d in each), len(each)) for k in (0, 1))
     scale = np.sqrt(np.mean(rows**2, 0)) + 1e-300
     largest = columns[np.abs(columns).argmax(0), np.arange(columns.shape[1])]
     scale *= np.where(largest < 0, -1, 1)

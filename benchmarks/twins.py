@@ -1,5 +1,9 @@
-"""Twins against independently annealed values, optimum by optimum; and whether its phenotypes differ."""
+"""Twins against independently annealed values; and whether its phenotypes differ.
 
+Usage: twins.py [mixtures] [networks] [phenotypes]
+"""
+
+import sys
 from dataclasses import replace
 
 from numpyro.distributions import LogNormal
@@ -7,11 +11,13 @@ from numpyro.distributions import LogNormal
 import dicefactory as dice
 
 # Annealed and Laplace values around one optimum, times C!, with u ~ LogNormal(−3, 2).
-REFERENCE = {1: (-39156.4, -39157.5), 2: (-38758.9, -38762.3), 4: (-38596.1, -38607.7)}
+MIXTURES = {1: (-39156.4, -39157.5), 2: (-38758.9, -38762.3), 4: (-38596.1, -38607.7)}
+# Scatter networks' log Bayes factors over one Dirichlet, and their errors, by annealing in the scale of W.
+NETWORKS = {4: (1376, 10), 7: (1428, 4)}
 
 
-def references(counts):
-    for size, (annealed, laplace) in REFERENCE.items():
+def mixtures(counts):
+    for size, (annealed, laplace) in MIXTURES.items():
         fit = dice.fit(dice.DirichletMixture(size, LogNormal(-3, 2)), counts)
         print(f"{dice.marginal_likelihood(fit)}\n  reference: {annealed}, and by Laplace {laplace}")
         for rank, optimum in enumerate(fit.optima, 1):
@@ -22,9 +28,24 @@ def references(counts):
                 print(f"    annealed: {own.log_value:.2f} ± {own.error:.2f}")
 
 
+def networks(counts):
+    blob = dice.marginal_likelihood(dice.fit(dice.Dirichlet(learn_priors=False), counts), effort=0.1)
+    for size, (reference, error) in NETWORKS.items():
+        fit = dice.fit(dice.DensityNetwork(size, weight_scale=1, scatter=True), counts)
+        for own in (dice.marginal_likelihood(fit, method) for method in ("laplace", "auto")):
+            print(
+                f"{fit.model.name}, by {own.method}: {own.log_value - blob.log_value:,.1f} ± {own.error:.1f}; "
+                f"reference: {reference:,} ± {error}",
+                flush=True,
+            )
+
+
+def phenotypes(counts):
+    models = [dice.DirichletMixture(size, learn_priors=False) for size in range(1, 6)]
+    print(dice.compare(counts, models, by="phenotype"))
+
+
 if __name__ == "__main__":
-    twins = dice.example("twins")
-    references(twins)
-    mixtures = [dice.DirichletMixture(size, learn_priors=False) for size in range(1, 6)]
-    print(dice.compare(twins, mixtures, by="phenotype"))
-    print(dice.compare(twins, by="phenotype"))
+    jobs = {job.__name__: job for job in (mixtures, networks, phenotypes)}
+    for name in sys.argv[1:] or jobs:
+        jobs[name](dice.example("twins"))

@@ -70,9 +70,12 @@ def _structures(comparison: Comparison) -> Iterator[str]:
             "<h2>The structures</h2><p>A higher total is better. The verdict takes the simplest structure that no "
             "other beats by 3 nats, which are odds of 20 to 1, plus two standard errors (±).</p>"
         )
-        sizes = {own: wording.size_of(comparison, name) for own, name in comparison.best_of_structures.items()}
-        table = wording.structure_table(comparison)
-        yield _table(table.assign(size=table.index.map(sizes).fillna("")))
+        table, best = wording.structure_table(comparison), comparison.best_of_structures
+        if comparison.search:
+            table["noise"] = [wording.noise_of(comparison, best[own]) if own in best else "" for own in table.index]
+        else:
+            table["best model"] = table.index.map(best).fillna("")
+        yield _table(table)
 
 
 def _gradients(comparison: Comparison) -> Iterator[str]:

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
-from dicefactory.inference.comparing.opinions import assign_folds, row_labels
+from dicefactory.inference.comparing.opinions import row_labels
 from dicefactory.inference.comparing.plans import Tables
+from dicefactory.inference.integrating.marginal import Integrator
 from dicefactory.inference.predictive import predictive_checks
 
 SIMPLE = [dice.Multinomial(learn_priors=False), dice.Dirichlet(learn_priors=False)]
@@ -89,6 +90,28 @@ def test_scores_are_ratios_of_marginal_likelihoods():
     assert result.best.score(new).item() < exact - 2
 
 
+def test_prediction_decides_where_annealing_is_not_affordable(clustered, monkeypatch, tmp_path):
+    estimate = Integrator.estimate
+    monkeypatch.setattr(Integrator, "can_anneal", lambda *_: False)
+    monkeypatch.setattr(Integrator, "estimate", lambda *arguments: replace(estimate(*arguments), error=500.0))
+    result, held = dice.compare(clustered, SIMPLE), Tables(clustered, clustered).folds(4, None, 0) == 0
+    assert (result.criterion, result.winner, result.decided) == ("held-out prediction", "Dirichlet", True)
+    assert "rests on held-out prediction" in result.verdict
+    by_hand = dice.fit(SIMPLE[1], clustered[~held]).score(clustered[held]).sum()
+    assert result.marginals["Dirichlet"].log_value == pytest.approx(by_hand, abs=1)
+    assert len(result.best.counts) == len(clustered)
+    result.save(tmp_path / "result.nc")
+    assert repr(dice.load(tmp_path / "result.nc")) == repr(result)
+    assert dice.compare(clustered, SIMPLE, by=np.arange(120) % 2).pooled.criterion == "marginal likelihood"
+
+
+def test_a_long_name_runs_on_below_its_numbers(paper):
+    name = "Mixture(DensityNetwork(scatter='scaled', zero_inflated=True), 3)"
+    renamed = replace(paper, marginals={name: paper.marginals["Dirichlet"]}, log_prior={name: 0.0})
+    assert max(map(len, repr(renamed).splitlines())) <= 110
+    assert "\n  zero_inflated=True), 3)\n" in repr(renamed)
+
+
 def test_the_verdict_owns_up_to_a_prior():
     assert dice.compare(dice.example("toy1"), SIMPLE, prior={"Dirichlet": 1e-9}).verdict.startswith(
         "The data and the prior"
@@ -119,7 +142,7 @@ def test_loo_passes_over_empty_rows():
 def test_second_opinions(clustered):
     groups = np.arange(120) // 10
     result = dice.compare(clustered, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
-    frame, fold = result.to_frame(), assign_folds(Tables(clustered, clustered), 3, groups, 0)
+    frame, fold = result.to_frame(), Tables(clustered, clustered).folds(3, groups, 0)
     assert all(len(set(fold[groups == group])) == 1 for group in range(12))
     by_hand = sum(dice.fit(SIMPLE[1], clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
     assert frame.loc["Dirichlet", "held_out"] == pytest.approx(

@@ -130,7 +130,8 @@ def test_no_full_hessian_is_needed(monkeypatch):
     diagonal = dice.marginal_likelihood(fit, effort=0.05)
     assert diagonal.error < 0.3
     assert diagonal.log_value == pytest.approx(full.log_value, abs=3 * np.hypot(full.error, diagonal.error))
-    assert not dice.marginal_likelihood(fit, "laplace").reliable
+    rough = dice.marginal_likelihood(fit, "laplace")
+    assert max(abs(rough.log_value - full.log_value), 3) < rough.error
     trees = [dice.posterior(model, counts, method, chains=2, draws=300, warmup=150) for method in ("nuts", "hmc")]
     first, second = (tree.posterior["singular_values"][..., 0] for tree in trees)
     assert float(first.mean()) == pytest.approx(float(second.mean()), abs=3 * float(first.std()) * np.sqrt(2 / 100))

@@ -1,4 +1,4 @@
-"""What a comparison makes of the structures' estimates. Those are set by hand here, so that the truth is known."""
+"""What a comparison makes of the structures' estimates. All but the last test set them by hand."""
 
 import json
 from dataclasses import replace
@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
 from dicefactory.cli import main
-from dicefactory.inference.comparing.plans import Structures
+from dicefactory.inference.comparing.plans import Paper, Structures
 from dicefactory.inference.fitting.rows import Average, Member
 from dicefactory.inference.structures.search import Weighed
 
@@ -164,9 +164,10 @@ def test_it_saves_whole_and_resumes(compare, tmp_path):
     assert compare([-1, -200, -200, -200], {"folder": tmp_path / "work"}).structure == "clusters"
 
 
-def test_groups_are_not_compared_by_held_out_scores(compare):
+def test_groups_are_not_compared_by_held_out_scores(compare, monkeypatch):
     assert compare([-100] * 4, {"by": "site"}).log_bayes_factor == pytest.approx(-100)
-    assert "too large" in compare([-100] * 4, {"by": "site"}, criterion="held-out prediction").verdict
+    monkeypatch.setattr(Paper, "models_for", lambda _: {"one die": dice.Multinomial(learn_priors=False)})
+    assert compare([-100] * 4, {"by": "site"}, criterion="held-out prediction").groups["x"].winner == "one die"
 
 
 def test_the_command(compare, tmp_path, monkeypatch, capsys):
@@ -178,3 +179,18 @@ def test_the_command(compare, tmp_path, monkeypatch, capsys):
     assert (record["structure"], record["best"], len(record["structures"])) == ("clusters", "Clusters", 4)
     assert main(["score", "all.nc", "table.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["total"] == pytest.approx(result.score(TABLE).sum(), abs=0.5)
+
+
+def test_the_default_comparison_from_end_to_end(tmp_path):
+    toy = dice.example("toy1")
+    result = dice.compare(toy, effort=0.1)
+    assert result.structures.index.tolist() == STRUCTURES
+    assert np.isfinite(result.structures["log_marginal_likelihood"]).all()
+    assert max(map(len, repr(result).splitlines())) <= 110
+    assert not any(word in repr(result) for word in ("scatter", "bias", "over null", "nan"))
+    result.save(tmp_path / "result.nc")
+    loaded = dice.load(tmp_path / "result.nc")
+    assert repr(loaded) == repr(result)
+    pd.testing.assert_frame_equal(loaded.gradients.scores, result.gradients.scores)
+    dice.write_report(loaded, tmp_path / "page.html")
+    assert "The gradients" in (tmp_path / "page.html").read_text(encoding="utf-8")

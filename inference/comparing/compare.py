@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from . import opinions
 from .groups import GroupComparison
 from .plans import Listed, ModelPrior, Paper, Plan, Structures, Tables
 from .result import Comparison
+from .structure import MARGINAL_LIKELIHOOD
 
 
 def compare(
@@ -97,16 +99,18 @@ def compare(
 
     named = {} if models is None else _named(models)
     tables, settings = _read(counts, named, seed), (prior, seed, effort, folder)
+    # Groups are set against the pooled rows by their marginal likelihoods, for which no held-out score can stand in.
+    paper = partial(Paper, *settings, Paper.models_for(tables.common), method, by is None)
     if named:
-        plan: Plan = Listed(*settings, named, method)
+        plan: Plan = Listed(*settings, named, method, by is None)
     elif preset or method not in ("auto", "annealing"):
-        plan = Paper.on(tables.common, *settings, method)
+        plan = paper()
     else:
         plan = Structures(*settings)
     related = None if groups is None else opinions.row_labels(tables.common, groups, "groups").to_numpy()
 
-    def run(own: Tables, related: np.ndarray | None) -> Comparison:
-        fold = None if folds is None else opinions.assign_folds(own, folds, related, seed)
+    def run(plan: Plan, own: Tables, related: np.ndarray | None) -> Comparison:
+        fold = None if folds is None else own.folds(folds, related, seed)
         with using(executor):
             result = plan.run(own)
             if fold is not None:
@@ -116,15 +120,19 @@ def compare(
         return opinions.with_loo(result, "nuts" if loo is True else loo) if loo else result
 
     if by is None:
-        return run(tables, related)
+        return run(plan, tables, related)
     labels = opinions.row_labels(tables.common, by, "by").to_numpy()
     if len(kinds := sorted(pd.unique(labels).tolist(), key=str)) < 2:
         raise InputError("by must name at least two groups.")
     parts = {kind: tables.take(labels == kind) for kind in kinds}
     for part in parts.values():
         checked_counts(part.common, seed)
-    separate = {kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()}
-    return GroupComparison(separate, run(tables, related))
+    if (pooled := run(plan, tables, related)).criterion != MARGINAL_LIKELIHOOD:
+        pooled = run(plan := paper(), tables, related)
+    separate = {
+        kind: run(plan, part, None if related is None else related[labels == kind]) for kind, part in parts.items()
+    }
+    return GroupComparison(separate, pooled)
 
 
 def _read(data: Any, models: Mapping[str, Model], seed: int) -> Tables:

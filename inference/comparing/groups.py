@@ -13,7 +13,6 @@ from ..fitting.result import Fit
 from ..text import Printable, plain, table_text
 from .ranking import REACH
 from .result import Comparison
-from .structure import MARGINAL_LIKELIHOOD
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,23 +49,18 @@ class GroupComparison(Printable):
 
     @property
     def decided(self) -> bool:
-        return not self._obstacle and abs(self.log_bayes_factor) > max(REACH * self.error, 1)
+        return not self._failed and abs(self.log_bayes_factor) > max(REACH * self.error, 1)
 
     @property
-    def _obstacle(self) -> str | None:
-        """Why the two sides' values cannot be set against each other, if they cannot."""
-        if failed := [name for comparison in self._all for name in comparison.failed]:
-            return f"an estimate for {failed[0]} failed"
-        if any(comparison.criterion != MARGINAL_LIKELIHOOD for comparison in self._all):
-            return "the table is too large for the structures' marginal likelihoods; list the models to weigh"
-        return None
+    def _failed(self) -> list[str]:
+        return [name for comparison in self._all for name in comparison.failed]
 
     @property
     def verdict(self) -> str:
         size = f"{abs(self.log_bayes_factor):,.1f} ± {self.error:,.1f} nats"
-        if self._obstacle:
+        if self._failed:
             leader = "separate models lead" if self.log_bayes_factor > 0 else "a pooled model leads"
-            return f"Undecided: {leader} by {size}, but {self._obstacle}."
+            return f"Undecided: {leader} by {size}, but an estimate for {self._failed[0]} failed."
         if not self.decided:
             return f"Undecided: separate and pooled models are {size} apart, which settles nothing."
         if self.log_bayes_factor > 0:

@@ -13,8 +13,6 @@ import pandas as pd
 
 from ...data import Counts, InputError
 from ...data.counts import in_order_of
-from ...data.errors import require_integer
-from ...models.kernels.tables import distinct_rows
 from ..core.density import Density
 from ..integrating.bulk import peaks_or_bulk
 from ..runtime import in_parallel
@@ -42,25 +40,6 @@ def row_labels(counts: Counts, labels: Any, option: str) -> pd.Series:
     return series
 
 
-def assign_folds(tables: Tables, folds: int, groups: Any, seed: int) -> np.ndarray:
-    """Each row's fold. Groups stay whole, and the split does not depend on the rows' order."""
-    require_integer("folds", folds, 2)
-    counts = tables.common
-    if groups is None:
-        group = np.argsort(np.argsort(distinct_rows(counts).inverse, kind="stable"))
-    else:
-        group = np.unique(row_labels(counts, groups, "groups").astype(str), return_inverse=True)[1]
-    sizes = np.bincount(group)
-    if len(sizes) < folds:
-        raise InputError(f"{folds} folds need as many {'rows' if groups is None else 'groups'}, not {len(sizes)}.")
-    shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    fold_of_group, filled = np.zeros(len(sizes), int), np.zeros(folds)
-    for member in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
-        fold_of_group[member] = filled.argmin()
-        filled[fold_of_group[member]] += sizes[member]
-    return fold_of_group[group]
-
-
 def with_held_out(
     result: Comparison, plan: Plan, tables: Tables, fold: np.ndarray, related: np.ndarray | None
 ) -> Comparison:
@@ -75,8 +54,8 @@ def with_held_out(
             raise InputError("One fold holds every nonzero count, which leaves nothing to train on.")
         own = plan.run_to_predict(train)
         names = own.best_of_structures if own.search else dict(zip(own.marginals, own.marginals, strict=True))
-        scores = {key: own.marginals[name].score(test.of(own.fits[name].model)).values for key, name in names.items()}
-        return pd.DataFrame(scores, np.flatnonzero((fold == k) & kept)), own.structure
+        scores = test.scores({key: own.marginals[name] for key, name in names.items()})
+        return scores.set_axis(np.flatnonzero((fold == k) & kept)), own.structure
 
     scores, structures = zip(*in_parallel(score_fold, np.unique(fold[kept]), "Cross-validating"), strict=True)
     totals = _summed(pd.concat(scores).sort_index(), "held_out", None if related is None else related[kept])

@@ -4,28 +4,35 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
 from ...data import Counts, InputError
-from ...data.errors import first_names
+from ...data.errors import first_names, require_at_most, require_integer
 from ...models import Custom, DensityNetwork, Dirichlet, DirichletMixture, Model, Multinomial
+from ...models.kernels.tables import distinct_rows
 from ..core.target import Target
 from ..integrating.checkpoints import Checkpoints
 from ..integrating.marginal import Integrator
+from ..integrating.result import MarginalLikelihood
 from ..structures.search import Weighed, weigh_structures
+from .ranking import rivals
 from .result import Comparison
 from .rule import COMPLEXITY
-from .structure import Search
+from .structure import HELD_OUT, Search
 from .weighing import weigh
 
 type ModelPrior = Mapping[str, float] | Callable[[Model], float] | None
 
 #: The most components or latents in the paper's families.
 _LARGEST = 5
+#: The default comparison's chains hold a dense table of up to a thousand rows, however wide it is.
+_MOST_CATEGORIES = 12_000
+#: Where prediction must decide, one row in this many is held out; and with fewer rows than this it could not.
+_HELD_OUT_FOLDS, _FEWEST_ROWS = 4, 16
 
 
 class Tables(NamedTuple):
@@ -42,6 +49,28 @@ class Tables(NamedTuple):
             raise InputError("These models do not agree on what the rows are; pass a table with a line for each.")
         common = self.common[rows]
         return Tables(common, common if self.custom is self.common else self.custom[rows])
+
+    def folds(self, n_folds: int, related: np.ndarray | None, seed: int) -> np.ndarray:
+        """Each row's fold. Rows with the same `related` label stay together, and the rows' order does not matter."""
+        require_integer("folds", n_folds, 2)
+        if related is None:
+            group = np.argsort(np.argsort(distinct_rows(self.common).inverse, kind="stable"))
+        else:
+            group = np.unique(related.astype(str), return_inverse=True)[1]
+        if len(sizes := np.bincount(group)) < n_folds:
+            raise InputError(
+                f"{n_folds} folds need as many {'rows' if related is None else 'groups'}, not {len(sizes)}."
+            )
+        shuffled = np.random.default_rng(seed).permutation(len(sizes))
+        fold_of_group, filled = np.zeros(len(sizes), int), np.zeros(n_folds)
+        for member in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+            fold_of_group[member] = filled.argmin()
+            filled[fold_of_group[member]] += sizes[member]
+        return fold_of_group[group]
+
+    def scores(self, marginals: Mapping[str, MarginalLikelihood]) -> pd.DataFrame:
+        """Each row's log probability under each posterior: (row, key)."""
+        return pd.DataFrame({key: own.score(self.of(own.fit.model)).to_numpy() for key, own in marginals.items()})
 
 
 @dataclass(frozen=True)
@@ -83,6 +112,7 @@ class Structures(Plan):
 
     def run(self, tables: Tables, width: float = 1.0) -> Comparison:
         counts = tables.common
+        require_at_most("categories for the default comparison", counts.shape[1], _MOST_CATEGORIES, "Drop rare ones.")
         checkpoints = Checkpoints(self.folder, counts, [self.seed, self.effort, width])
         result = checkpoints.whole("structures", lambda: _comparison_of(self.weigh(counts, width), counts, self.seed))
         models = {name: fit.model for name, fit in result.fits.items()}
@@ -97,22 +127,44 @@ class Structures(Plan):
 
 def _comparison_of(weighed: Weighed, counts: Counts, seed: int) -> Comparison:
     """The result for what `weigh_structures` found."""
-    search = Search(
-        weighed.structures, weighed.log_prior, weighed.covariance, weighed.sizes, weighed.outliers, weighed.criterion
+    return Comparison(
+        counts,
+        weighed.marginals,
+        weighed.log_prior,
+        seed,
+        tuple(weighed.notes),
+        search=Search(weighed.structures, weighed.log_prior, weighed.sizes, weighed.outliers),
+        criterion=weighed.criterion,
+        covariance=weighed.covariance,
     )
-    return Comparison(counts, weighed.marginals, weighed.log_prior, seed, tuple(weighed.notes), search=search)
 
 
 @dataclass(frozen=True)
 class Listed(Plan):
     models: Mapping[str, Model]
     method: str
+    #: Whether held-out prediction may stand in for marginal likelihoods that are not affordable.
+    may_hold_out: bool = True
 
     def __post_init__(self) -> None:
         self._require_known(list(self.models), "models")
 
     def run(self, tables: Tables, width: float = 1.0) -> Comparison:
-        return self._run(tables, width, self.method)
+        result = self._run(tables, width, self.method)
+        if not (self.method == "auto" and self.may_hold_out and _needs_prediction(result, tables)):
+            return result
+        held = tables.folds(_HELD_OUT_FOLDS, None, self.seed) == 0
+        scores = tables.take(held).scores(self._run(tables.take(~held), width, "brief").marginals)
+        covariance = len(scores) * scores.cov()
+        errors = pd.Series(np.sqrt(np.diag(covariance)), scores.columns)
+        marginals = {
+            name: replace(
+                result.marginals[name], log_value=total, error=errors[name], method=HELD_OUT, reliable=True, shares={}
+            )
+            for name, total in scores.sum(skipna=False).to_dict().items()
+        }
+        note = f"The models were fitted to {np.sum(~held):,} rows, and judged by how they predict {held.sum():,} more."
+        return replace(result, marginals=marginals, notes=(note,), criterion=HELD_OUT, covariance=covariance)
 
     def run_to_predict(self, tables: Tables) -> Comparison:
         return self._run(tables, 1.0, "brief" if self.method in ("auto", "annealing") else self.method)
@@ -129,20 +181,33 @@ class Listed(Plan):
         return Comparison(tables.common, weigh(candidates, log_prior, method, self.effort), log_prior, self.seed)
 
 
+def _needs_prediction(result: Comparison, tables: Tables) -> bool:
+    """Whether the verdict hangs on a model that was too large to anneal, and held-out rows can be scored."""
+    if result.decided or len(tables.common) < _FEWEST_ROWS or len(tables.common) != len(tables.custom):
+        return False
+    try:
+        for fit in result.fits.values():
+            fit.model.rows.require_independent(fit.fitted_counts())
+    except InputError:
+        return False
+    contenders = [result.winner, *rivals(result.model_scores), *result.failed]
+    return any(result.marginals[name].method == "Laplace" for name in contenders)
+
+
 @dataclass(frozen=True)
 class Paper(Listed):
     """MacKay's families, size by size, under fixed priors."""
 
-    @classmethod
-    def on(cls, counts: Counts, prior: ModelPrior, seed: int, effort: float, folder: Any, method: str) -> Self:
+    @staticmethod
+    def models_for(counts: Counts) -> dict[str, Model]:
         models: list[Model] = [Multinomial(learn_priors=False), Dirichlet(learn_priors=False)]
         models += [DirichletMixture(size, learn_priors=False) for size in range(2, min(_LARGEST, len(counts)) + 1)]
         models += [DensityNetwork(size, learn_priors=False) for size in range(1, min(_LARGEST + 1, *counts.shape))]
-        return cls(prior, seed, effort, folder, {model.name: model for model in models}, method)
+        return {model.name: model for model in models}
 
     def run(self, tables: Tables, width: float = 1.0) -> Comparison:
         result = super().run(tables, width)
-        notes = ["These are the paper's models, at fixed sizes and under fixed priors."]
+        notes = ["These are the paper's models, at fixed sizes and under fixed priors.", *result.notes]
         if _LARGEST in result.sizes(result.winner).values():
             notes.append(f"The best, {result.winner}, is the largest of its family here; a larger one may be better.")
         return replace(result, notes=tuple(notes))

@@ -41,6 +41,11 @@ class Comparison(Printable):
         What limited the comparison, and what held-out scores and other priors make of its verdict.
     search : Search or None
         What the default comparison found besides; None for listed models.
+    criterion : str
+        What ranks: "marginal likelihood" or, on a table too large for that, "held-out prediction". Under the latter,
+        each log marginal likelihood is replaced by the log probability of the held-out rows.
+    covariance : DataFrame or None
+        Of the estimates' errors, where they are not independent.
     """
 
     counts: Counts
@@ -52,6 +57,8 @@ class Comparison(Printable):
     model_opinions: pd.DataFrame = field(default_factory=pd.DataFrame)
     structure_opinions: pd.DataFrame = field(default_factory=pd.DataFrame)
     search: Search | None = None
+    criterion: str = MARGINAL_LIKELIHOOD
+    covariance: pd.DataFrame | None = None
     versions: dict[str, str] = field(default_factory=versions)
 
     def __post_init__(self) -> None:
@@ -64,7 +71,7 @@ class Comparison(Printable):
 
     @cached_property
     def _estimates(self) -> Estimates:
-        return ranking.estimates_of(self.marginals, self.search and self.search.covariance)
+        return ranking.estimates_of(self.marginals, self.covariance)
 
     @cached_property
     def model_scores(self) -> Estimates:
@@ -77,11 +84,6 @@ class Comparison(Printable):
         return [
             name for name in self.marginals if name not in self._estimates.values and self.log_prior[name] > -np.inf
         ]
-
-    @property
-    def criterion(self) -> str:
-        """What ranks: "marginal likelihood" or, on a table too large for that, "held-out prediction"."""
-        return self.search.criterion if self.search else MARGINAL_LIKELIHOOD
 
     @property
     def outliers(self) -> pd.Index:
@@ -154,7 +156,7 @@ class Comparison(Printable):
         lines = {
             name: {
                 "log_evidence": marginal.fit.log_evidence,
-                "log_occam_factor": marginal.log_occam_factor,
+                "log_occam_factor": marginal.log_occam_factor if self.criterion == MARGINAL_LIKELIHOOD else np.nan,
                 "log_marginal_likelihood": marginal.log_value,
                 "error": marginal.error,
                 "over_null": marginal.log_value - null,

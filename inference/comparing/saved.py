@@ -34,14 +34,16 @@ def write(result: Comparison, path: PathLike) -> None:
         "categories": netcdf.labels_as_json(result.counts.categories),
     }
     groups = {
-        "/": netcdf.arrays(**texts).assign_attrs(netcdf.summary(result, "log_prior seed notes versions")),
+        "/": netcdf.arrays(**texts).assign_attrs(netcdf.summary(result, "log_prior seed notes criterion versions")),
         "counts": netcdf.counts_group(result.counts),
     }
-    if search := result.search:
+    if result.covariance is not None:
         names = list(result.marginals)
-        groups["search"] = netcdf.arrays(
-            covariance=search.covariance.loc[names, names].to_numpy(), outliers=netcdf.labels_as_json(search.outliers)
-        ).assign_attrs(netcdf.summary(search, "structures log_prior sizes criterion"))
+        groups["errors"] = netcdf.arrays(covariance=result.covariance.loc[names, names].to_numpy())
+    if search := result.search:
+        groups["search"] = netcdf.arrays(outliers=netcdf.labels_as_json(search.outliers)).assign_attrs(
+            netcdf.summary(search, "structures log_prior sizes")
+        )
     for rank, marginal in enumerate(result.marginals.values()):
         groups |= {f"models/{rank}/{name}".rstrip("/"): own for name, own in _groups(marginal, result.counts).items()}
     write_tree(KIND, groups, path)
@@ -71,12 +73,11 @@ def read(tree: xr.DataTree, make: type[Comparison]) -> Comparison:
     names, summary = json.loads(tree["names"].item()), json.loads(tree.attrs["summary"])
     marginals = {name: _marginal(tree[f"models/{rank}"], counts) for rank, name in enumerate(names)}
     summary |= {name: pd.DataFrame(**json.loads(tree[name].item())) for name in _OPINIONS}
+    if "errors" in tree:
+        summary["covariance"] = pd.DataFrame(tree["errors/covariance"].values, names, names)
     if "search" in tree:
-        summary["search"] = Search(
-            covariance=pd.DataFrame(tree["search/covariance"].values, names, names),
-            outliers=netcdf.labels_from(tree["search/outliers"]),
-            **json.loads(tree["search"].attrs["summary"]),
-        )
+        outliers = netcdf.labels_from(tree["search/outliers"])
+        summary["search"] = Search(outliers=outliers, **json.loads(tree["search"].attrs["summary"]))
     return make(counts, marginals, **summary | {"notes": tuple(summary["notes"])})
 
 

@@ -11,7 +11,7 @@ from ...models import Model
 from ...models.parts.factory import CountModel
 from .rule import COMPLEXITY, Estimates
 
-MARGINAL_LIKELIHOOD = "marginal likelihood"
+MARGINAL_LIKELIHOOD, HELD_OUT = "marginal likelihood", "held-out prediction"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +21,8 @@ class Search:
     structures: Mapping[str, str]
     #: The default prior probabilities. Each structure has a quarter, of which the models not estimated hold the rest.
     log_prior: Mapping[str, float]
-    covariance: pd.DataFrame
     sizes: Mapping[str, Mapping[str, int]]
     outliers: pd.Index
-    criterion: str
 
 
 def structure_of(model: Model) -> str | None:

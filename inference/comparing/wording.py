@@ -1,17 +1,18 @@
 """A comparison in plain words, and its printed tables."""
 
 from collections.abc import Iterator, Sequence
-from textwrap import fill
-from typing import TYPE_CHECKING
+from textwrap import fill, wrap
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ...data.errors import first_names
+from ...models.parts.scatter import NormalScatter, ScaledScatter, ZeroInflated
 from ..text import plain, table_text
 from .ranking import rivals
-from .rule import in_doubt, unbeaten
-from .structure import MARGINAL_LIKELIHOOD
+from .rule import Estimates, in_doubt, unbeaten
+from .structure import HELD_OUT, MARGINAL_LIKELIHOOD
 
 if TYPE_CHECKING:
     from .result import Comparison
@@ -27,7 +28,8 @@ _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight"
 _NARROW = 0.1
 #: A lead of this many nats, odds of about three to one, is the least that counts as evidence.
 _WEAK = 1.0
-_WIDTH = 110
+#: The characters in a line of text, and in a line of a model's name within a table.
+_WIDTH, _NAME_WIDTH = 110, 42
 _TITLES = {
     "log_evidence": ("best fit", ",.1f"),
     "log_occam_factor": ("Occam factor", ",.1f"),
@@ -40,6 +42,11 @@ _TITLES = {
     "narrow_prior": ("narrow prior", ",.1f"),
     "wide_prior": ("wide prior", ",.1f"),
 }
+_NOISES = {ScaledScatter: "gamma", NormalScatter: "log-normal"}
+_ON_NOISE = (
+    "The noise is how a category's abundance varies at random from row to row, each category by its own amount. "
+    "With extra zeros, it can also be absent altogether."
+)
 _OPTIONS = {
     "scatter=": "A network's scatter is the rows' random variation around its gradients: True has one dispersion for "
     "all the categories, and 'scaled' and 'normal' have one for each.",
@@ -120,7 +127,7 @@ def _on_models(result: Comparison) -> str:
         return f"Undecided: {best} leads {others[0]} by {lead:,.1f} nats."
     strength = "slightly" if lead < 1 else "moderately" if lead < 3 else "strongly" if lead < 5 else "decisively"
     method = result.marginals[best].method
-    caveat = "" if method.startswith(("annealing", "exact")) else f", as far as {method} can tell"
+    caveat = "" if method.startswith(("annealing", "exact", HELD_OUT)) else f", as far as {method} can tell"
     empty = sum(share for part, share in result.marginals[others[0]].shares.items() if part.endswith("empty"))
     aside = ", which leaves a component empty" if empty > 0.9 else ""
     judges = "The data" if result.log_prior[best] == result.log_prior[others[0]] else "The data and the prior"
@@ -129,9 +136,21 @@ def _on_models(result: Comparison) -> str:
 
 def size_of(result: Comparison, name: str) -> str:
     """A model's numbers of clusters and gradients."""
-    sizes, nouns = result.sizes(name), {"clusters": ("cluster", 2), "latents": ("gradient", 1)}
-    counted = ((sizes.get(key, 0), *own) for key, own in nouns.items())
-    return ", ".join(_counted(size, least, noun, "") for size, noun, least in counted if size >= least)
+    sizes, structure = result.sizes(name), result.model_structures[name]
+    latents, words = sizes.get("latents", 0), []
+    if structure in ("clusters", "both"):
+        words.append(f"{sizes['clusters']} clusters")
+    if structure in ("factors", "both"):
+        words.append(f"{latents or 'no clear'} gradient{'s' * (latents > 1)}")
+    return ", ".join(words) or "one population"
+
+
+def noise_of(result: Comparison, name: str) -> str:
+    """The scatter of one of the default comparison's models."""
+    model: Any = result.fits[name].model
+    scatter = getattr(model, "component", model).program.scatter
+    inflated = isinstance(scatter, ZeroInflated)
+    return _NOISES.get(type(scatter.inner if inflated else scatter), "Dirichlet") + ", extra zeros" * inflated
 
 
 def _counted(size: int, least: int, noun: str, about: str) -> str:
@@ -161,33 +180,56 @@ def _numbers(frame: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
+def _with_paired_errors(result: Comparison, frame: pd.DataFrame, scores: Estimates) -> pd.DataFrame:
+    """Held-out totals vary together, since the rows are the same. So each is shown with the error of its deficit."""
+    if result.criterion == MARGINAL_LIKELIHOOD:
+        return frame
+    best, *others = scores.values.index
+    return frame.assign(error=pd.Series({name: scores.difference(best, name)[1] for name in others}, dtype=float))
+
+
 def structure_table(result: Comparison) -> pd.DataFrame:
-    frame = result.structures
-    shown = _numbers(frame).assign(**{"best model": frame["best_model"].fillna("")})
+    frame = _with_paired_errors(result, result.structures, result.structure_scores)
+    sizes = {structure: size_of(result, name) for structure, name in result.best_of_structures.items()}
+    shown = _numbers(frame).assign(**{"at its best": frame.index.map(sizes).fillna("")})
     shown.insert(0, "meaning", frame.index.map(NAMES))
     return shown
 
 
 def model_table(result: Comparison) -> pd.DataFrame:
-    frame = result.to_frame()
-    frame.loc[result.failed, ["log_occam_factor", "log_marginal_likelihood", "error"]] = np.nan
-    flags = np.where(frame.index.isin(result.failed), ", failed", "")
-    flags = flags + np.where(frame["converged"], "", ", fit not converged")
+    """Listed models go by their names. The default comparison's are described, since nobody asked for them by name."""
+    frame = _with_paired_errors(result, result.to_frame(), result.model_scores)
+    failed = frame.index.isin(result.failed)
+    frame.loc[failed, ["log_occam_factor", "log_marginal_likelihood", "error"]] = np.nan
     methods = frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True)
-    return _numbers(frame).assign(method=methods + flags)
+    flags = np.where(failed, ", failed", "") + np.where(frame["converged"], "", ", fit not converged")
+    shown = _numbers(frame).assign(method=methods + flags)
+    if result.search:
+        shown.insert(0, "noise", [noise_of(result, name) for name in shown.index])
+        return shown.rename(index=lambda name: size_of(result, name))
+    return shown
 
 
 def legend(result: Comparison) -> str:
     """What the tables' words mean."""
     if result.criterion != MARGINAL_LIKELIHOOD:
-        total = "The total is the log probability of the held-out rows, in nats."
+        total = "the log probability of the held-out rows in nats; ± is the standard error of its gap to the highest."
     elif any(np.isfinite(fit.log_evidence) for fit in result.fits.values()):
-        total = (
-            "The total is the log marginal likelihood in nats: a model's best fit, less the price of its parameters."
-        )
+        total = "the log marginal likelihood in nats: a model's best fit, less the price of its parameters."
     else:
-        total = "The total is the log marginal likelihood in nats, with every unknown integrated out."
-    return " ".join([total, *(text for word, text in _OPTIONS.items() if word in "".join(result.marginals))])
+        total = "the log marginal likelihood in nats, with every unknown integrated out."
+    options = [text for word, text in _OPTIONS.items() if word in "".join(result.marginals)]
+    return " ".join([f"The total is {total}", *([_ON_NOISE] if result.search else options)])
+
+
+def _folded(table: pd.DataFrame) -> pd.DataFrame:
+    """A long name runs on in the lines below its numbers."""
+    names, lines = [], []
+    for name, line in table.iterrows():
+        parts = wrap(plain(name), _NAME_WIDTH, subsequent_indent="  ", break_long_words=False) or [""]
+        names += parts
+        lines += [line.tolist(), *[[""] * len(line)] * (len(parts) - 1)]
+    return pd.DataFrame(lines, pd.Index(names, name=table.index.name), table.columns)
 
 
 def has_structures(result: Comparison) -> bool:
@@ -202,7 +244,7 @@ def page(result: Comparison) -> str:
     return "\n\n".join(
         [
             fill(plain(result.verdict), _WIDTH),
-            *(table_text(table, numeric) for table in [*tables, model_table(result)]),
+            *(table_text(table, numeric) for table in [*tables, _folded(model_table(result))]),
             "\n".join(closing),
         ]
     )

@@ -11,7 +11,7 @@ import numpy as np
 from ...models.kernels.tables import distinct_rows
 from ..core.batches import Joint
 from ..core.density import Density
-from ..core.gaussian import Gaussian
+from ..core.gaussian import Factored, Gaussian
 from ..fitting.rows import RowIntegrals
 from ..peaks import Peak, belongs, nearest_peak
 from ..runtime import farmed_out
@@ -100,7 +100,10 @@ def _n_draws(density: Density) -> int:
 
 
 def laplace(peak: Peak, rng: np.random.Generator) -> Mass:
-    """Its error is the typical distance, in nats, between the log density and the quadratic that stands for it."""
+    """Its error is the typical distance, in nats, between the log density and the quadratic that stands for it.
+
+    Without the full Hessian it is at least BIC's, one nat for each parameter, since the correlations are left out.
+    """
     density, gaussian = peak.density, peak.gaussian
     half = rng.normal(size=(_n_draws(density) // 2, gaussian.size))
     z = np.vstack([half, -half])
@@ -109,6 +112,8 @@ def laplace(peak: Peak, rng: np.random.Generator) -> Mass:
     misses = [density(point)[0] - top for point in points[tried]] + np.sum(z[tried] ** 2, 1) / 2
     # Two thirds of a normal's values lie within one standard deviation. A mean square would follow the worst draw.
     error = np.quantile(np.nan_to_num(np.abs(misses), nan=np.inf), 2 / 3, method="higher")
+    if isinstance(gaussian.root, Factored) and not gaussian.definite:
+        error = max(error, gaussian.size)
     occupied = log_occupied(density, gaussian.mean[None])[0]
     return Mass(peak.log_mass + occupied, float(error), density.unframed(points))
 

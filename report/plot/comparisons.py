@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ...inference.comparing.wording import noise_of
 from ...inference.labels import family_of
 from .style import COLOURS, GREY, MARKERS, axes, text
 
@@ -20,7 +21,8 @@ def _place(comparison: Comparison, name: str) -> tuple[str, int]:
     model = fit.model
     if comparison.search:
         sizes = comparison.sizes(name)
-        return name, sizes["clusters"] if sizes["clusters"] > 1 else sizes["latents"]
+        curve = f"{comparison.model_structures[name]}; {noise_of(comparison, name)}"
+        return curve, sizes["clusters"] if sizes["clusters"] > 1 else sizes["latents"]
     if model.name == "Dirichlet":
         return "Dirichlet mixtures", 1
     size = getattr(getattr(model, "component", model), "n_latents", int(model.name != "Multinomial"))

@@ -1,6 +1,6 @@
 """The default comparison of real tables. Usage: DICEFACTORY_DATA=FOLDER tables.py [--folds K] NAME ...
 
-NAME is a file in the folder's tables/. With --folds the verdict is cross-validated, and on Twins a person's samples stay
+NAME is a file in the folder's tables/. With --folds the verdict is cross-validated; on Twins a person's samples stay
 together.
 """
 

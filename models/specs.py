@@ -62,9 +62,9 @@ def to_spec(value: Any, *, portable: bool = True) -> Any:
         return {"array": np.asarray(value).tolist()}
     kind = type(value)
     if (names := _setting_names(value)) is not None:
+        settings = {name: to_spec(getattr(value, name), portable=portable) for name in names}
         if portable and _key(kind) not in CLASSES and _numpyro_class(kind.__name__) is not kind:
             raise InputError(f"{kind.__name__} cannot be saved until it is decorated with dicefactory.register().")
-        settings = {name: to_spec(getattr(value, name), portable=portable) for name in names}
         # A class that is defined again, as in a notebook, must not share the old one's compiled code.
         return {"from": _package(kind) if portable else id(kind), "class": kind.__qualname__, "settings": settings}
     if portable:

@@ -55,7 +55,7 @@ def test_a_program_that_observes_nothing_is_refused():
         )
 
 
-def test_latents_for_each_row_against_quadrature():
+def test_latents_for_each_row_against_quadrature(tmp_path):
     """The joint density has no top: it grows without bound as the rows' dice close in on one."""
 
     def plated(counts):
@@ -76,6 +76,8 @@ def test_latents_for_each_row_against_quadrature():
     assert "<mine>" not in result._repr_html_()
     with pytest.raises(dice.InputError, match="for each row"):
         result.score(table[::-1])
+    with pytest.raises(dice.InputError, match="that is code"):
+        result.save(tmp_path / "result.nc")
 
 
 def test_it_gets_the_same_data_beside_any_model():

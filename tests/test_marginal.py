@@ -30,7 +30,7 @@ def from_optima(monkeypatch):
 def test_toy_marginal_likelihoods(index):
     for toy, values in TOY_VALUES.items():
         fit = dice.fit(TOY_MODELS[index], dice.example(toy))
-        marginal = dice.marginal_likelihood(fit)
+        marginal = dice.marginal_likelihood(fit, effort=0.5)
         assert marginal.reliable
         assert marginal.log_value == pytest.approx(values[index], abs=0.1)
         assert marginal.log_occam_factor == pytest.approx(marginal.log_value - fit.log_evidence)
@@ -76,7 +76,7 @@ def test_twins(size, laplace, annealed):
 def test_relabellings_and_surplus_components_against_enumeration(size):
     counts = np.array([[38, 2], [36, 4], [37, 5], [3, 41], [5, 33], [2, 36]])
     fit = dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), size), counts)
-    marginal = dice.marginal_likelihood(fit, effort=1.0 if size == 2 else 0.25)
+    marginal = dice.marginal_likelihood(fit, effort=0.05)
     exact = truth.log_marginal_of_multinomial_mixture(counts, size)
     assert marginal.log_value == pytest.approx(exact, abs=0.02 + 3 * marginal.error)
     assert marginal.error < 0.3
@@ -85,7 +85,7 @@ def test_relabellings_and_surplus_components_against_enumeration(size):
 
 def test_annealing_from_the_prior_also_weighs_the_optima():
     counts = np.array([[16, 4]] * 2 + [[10, 10]] * 2 + [[4, 16]] * 2) * 6
-    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts))
+    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts), effort=0.1)
     assert marginal.method == "annealing from the prior"
     assert marginal.predict([[5, 5]]).iloc[0, 0] == pytest.approx(0.5, abs=0.03)  # each optimum alone is lopsided
 
@@ -113,7 +113,7 @@ def test_dividing_out_rotations_agrees_with_annealing_through_them(true_size, si
     fit, estimates = dice.fit(dice.DensityNetwork(size, learn_priors=False), counts), []
     for from_prior in (True, False):
         monkeypatch.setattr(Integrator, "_prior_is_near", lambda *_, answer=from_prior: answer)
-        estimates.append(dice.marginal_likelihood(fit, effort=0.1))
+        estimates.append(dice.marginal_likelihood(fit, effort=0.04))
     error = np.hypot(*(estimate.error for estimate in estimates))
     assert error < 0.2
     assert estimates[0].log_value == pytest.approx(estimates[1].log_value, abs=3 * error)

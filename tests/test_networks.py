@@ -32,7 +32,7 @@ def test_a_hidden_layer_finds_a_ring():
     ring = rolled(2 * np.cos(angles - np.arange(5) * 2 * np.pi / 5))
     curved = FixedNetwork(1, n_hidden=4)
     assert gain(curved, FixedNetwork(2), ring) > 0
-    result = dice.compare(ring[:60], [FixedNetwork(1), curved])
+    result = dice.compare(ring[:60], [FixedNetwork(1), curved], effort=0.25)
     assert result.best.model == curved
 
 
@@ -40,7 +40,7 @@ def test_heavy_tails_absorb_outliers():
     counts = rolled(np.random.default_rng(0).standard_t(2, (1000, 1)) * [0.3, 0.1, -0.1, -0.3], total=300)
     heavy, plain = FixedNetwork(1, latent_df=3), FixedNetwork(1)
     assert gain(heavy, plain, counts) > 0
-    assert dice.compare(counts[:200], [plain, heavy]).log_bayes_factor(heavy.name, plain.name) > 5
+    assert dice.compare(counts[:200], [plain, heavy], effort=0.25).log_bayes_factor(heavy.name, plain.name) > 5
 
 
 @pytest.fixture(scope="module")

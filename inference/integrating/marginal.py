@@ -67,7 +67,9 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
     # The evidence's optima need not lie near the posterior's, so those are then searched for afresh.
     if fit.objective == "map" or method == "bic":
         integrator.fits[fit.model] = fit
-    return replace(integrator.estimate(fit.model, method, effort), fit=fit)
+    marginal = integrator.estimate(fit.model, method, effort)
+    # Where the posterior was sampled for want of a true optimum, the fit has no Occam factor to give.
+    return marginal if marginal.fit.objective == "posterior" else replace(marginal, fit=fit)
 
 
 class Integrator:

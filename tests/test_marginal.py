@@ -76,7 +76,7 @@ def test_twins(size, laplace, annealed):
 def test_relabellings_and_surplus_components_against_enumeration(size):
     counts = np.array([[38, 2], [36, 4], [37, 5], [3, 41], [5, 33], [2, 36]])
     fit = dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), size), counts)
-    marginal = dice.marginal_likelihood(fit, effort=0.05)
+    marginal = dice.marginal_likelihood(fit, effort=1.0 if size == 2 else 0.25)
     exact = truth.log_marginal_of_multinomial_mixture(counts, size)
     assert marginal.log_value == pytest.approx(exact, abs=0.02 + 3 * marginal.error)
     assert marginal.error < 0.3
@@ -113,7 +113,7 @@ def test_dividing_out_rotations_agrees_with_annealing_through_them(true_size, si
     fit, estimates = dice.fit(dice.DensityNetwork(size, learn_priors=False), counts), []
     for from_prior in (True, False):
         monkeypatch.setattr(Integrator, "_prior_is_near", lambda *_, answer=from_prior: answer)
-        estimates.append(dice.marginal_likelihood(fit, effort=0.04))
+        estimates.append(dice.marginal_likelihood(fit, effort=0.1))
     error = np.hypot(*(estimate.error for estimate in estimates))
     assert error < 0.2
     assert estimates[0].log_value == pytest.approx(estimates[1].log_value, abs=3 * error)

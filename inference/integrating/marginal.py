@@ -139,10 +139,12 @@ class Integrator:
             if value < previous and rough[size][2] < floor:
                 break
             previous = value
+        heaviest = max(rough, key=lambda size: rough[size][1])
         for size, (ways, _, highest) in rough.items():
             if not highest < floor:
                 label = f"{model.n_components - size.n_components} empty"
-                for part in self._parts(size, method, effort):
+                # A part's error counts only in proportion to its mass.
+                for part in self._parts(size, method, effort if size == heaviest else effort / 4):
                     yield part if size == model else part.scaled(label, ways)
 
     def _parts(self, model: Model, method: str, effort: float) -> list[Part]:

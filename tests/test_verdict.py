@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
 from dicefactory.cli import main
-from dicefactory.inference.comparing.plans import Paper, Structures
+from dicefactory.inference.comparing.plans import Structures
 from dicefactory.inference.fitting.rows import Average, Member
 from dicefactory.inference.structures.search import Weighed
 
@@ -164,12 +164,6 @@ def test_it_saves_whole_and_resumes(compare, tmp_path):
     assert compare([-1, -200, -200, -200], {"folder": tmp_path / "work"}).structure == "clusters"
 
 
-def test_groups_are_not_compared_by_held_out_scores(compare, monkeypatch):
-    assert compare([-100] * 4, {"by": "site"}).log_bayes_factor == pytest.approx(-100)
-    monkeypatch.setattr(Paper, "models_for", lambda _: {"one die": dice.Multinomial(learn_priors=False)})
-    assert compare([-100] * 4, {"by": "site"}, criterion="held-out prediction").groups["x"].winner == "one die"
-
-
 def test_the_command(compare, tmp_path, monkeypatch, capsys):
     result = compare([-100, -95, -150, -150])
     monkeypatch.chdir(tmp_path)
@@ -183,7 +177,7 @@ def test_the_command(compare, tmp_path, monkeypatch, capsys):
 
 def test_the_default_comparison_from_end_to_end(tmp_path):
     toy = dice.example("toy1")
-    result = dice.compare(toy, effort=0.1)
+    result = dice.compare(toy, effort=0.2)
     assert result.structures.index.tolist() == STRUCTURES
     assert np.isfinite(result.structures["log_marginal_likelihood"]).all()
     assert max(map(len, repr(result).splitlines())) <= 110

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from . import opinions
 from .groups import GroupComparison
 from .plans import Listed, ModelPrior, Paper, Plan, Structures, Tables
 from .result import Comparison
-from .structure import MARGINAL_LIKELIHOOD
 
 
 def compare(
@@ -52,13 +50,15 @@ def compare(
         latents.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
         "auto" anneals the listed models in contention, harder while the lead is in doubt, and leaves those far
-        behind at Laplace's value. Any other method is used for every model. The last three need models of fixed
-        sizes, so without a list they take the paper's.
+        behind at Laplace's value. If the lead hangs on a model that is too large to anneal, held-out prediction
+        decides. Any other method is used for every model. The last three need models of fixed sizes, so without a
+        list they take the paper's.
     prior : dict of name to weight, or function of a model, optional
         Factors on the prior probabilities: of the models listed or, by default, of the structures. Those that a
         dict leaves out have 1.
     by : labels, optional
-        Ask whether these groups of rows differ. The result is then a `GroupComparison`.
+        Ask whether these groups of rows differ, under the models listed or else the paper's. The result is then a
+        `GroupComparison`.
     loo : bool or {"nuts", "svi"}
         Add PSIS-LOO scores. True means "nuts". The default comparison uses the draws that it already has.
     folds : int, optional
@@ -99,17 +99,16 @@ def compare(
 
     named = {} if models is None else _named(models)
     tables, settings = _read(counts, named, seed), (prior, seed, effort, folder)
-    # Groups are set against the pooled rows by their marginal likelihoods, for which no held-out score can stand in.
-    paper = partial(Paper, *settings, Paper.models_for(tables.common), method, by is None)
+    # Groups are set against the pooled rows by marginal likelihoods alone, and the structures' may not be affordable.
     if named:
-        plan: Plan = Listed(*settings, named, method, by is None)
-    elif preset or method not in ("auto", "annealing"):
-        plan = paper()
+        plan: Plan = Listed(*settings, named, method, may_hold_out=by is None)
+    elif preset or by is not None or method not in ("auto", "annealing"):
+        plan = Paper(*settings, Paper.models_for(tables.common), method, may_hold_out=by is None)
     else:
         plan = Structures(*settings)
     related = None if groups is None else opinions.row_labels(tables.common, groups, "groups").to_numpy()
 
-    def run(plan: Plan, own: Tables, related: np.ndarray | None) -> Comparison:
+    def run(own: Tables, related: np.ndarray | None) -> Comparison:
         fold = None if folds is None else own.folds(folds, related, seed)
         with using(executor):
             result = plan.run(own)
@@ -120,19 +119,15 @@ def compare(
         return opinions.with_loo(result, "nuts" if loo is True else loo) if loo else result
 
     if by is None:
-        return run(plan, tables, related)
+        return run(tables, related)
     labels = opinions.row_labels(tables.common, by, "by").to_numpy()
     if len(kinds := sorted(pd.unique(labels).tolist(), key=str)) < 2:
         raise InputError("by must name at least two groups.")
     parts = {kind: tables.take(labels == kind) for kind in kinds}
     for part in parts.values():
         checked_counts(part.common, seed)
-    if (pooled := run(plan, tables, related)).criterion != MARGINAL_LIKELIHOOD:
-        pooled = run(plan := paper(), tables, related)
-    separate = {
-        kind: run(plan, part, None if related is None else related[labels == kind]) for kind, part in parts.items()
-    }
-    return GroupComparison(separate, pooled)
+    separate = {kind: run(part, None if related is None else related[labels == kind]) for kind, part in parts.items()}
+    return GroupComparison(separate, run(tables, related))
 
 
 def _read(data: Any, models: Mapping[str, Model], seed: int) -> Tables:

@@ -116,7 +116,7 @@ def with_other_priors(result: Comparison, plan: Plan, tables: Tables) -> Compari
     for column, (width, word) in _PRIOR_WIDTHS.items():
         own = plan.run(tables, width)
         frame = own.structures if own.search else own.to_frame().drop(fixed + own.failed)
-        columns[column] = frame["log_marginal_likelihood"]
+        columns[column] = frame["log_marginal_likelihood"] * (1 if own.criterion == result.criterion else np.nan)
         if (answer := _answer(own)) != _answer(result):
             changes.append(f"Under priors {word} as wide, the verdict changes to {answer}.")
     standing = "stays undecided under" if _answer(result) == "undecided" else "survives"

@@ -42,7 +42,7 @@ class Comparison(Printable):
     search : Search or None
         What the default comparison found besides; None for listed models.
     criterion : str
-        What ranks: "marginal likelihood" or, on a table too large for that, "held-out prediction". Under the latter,
+        What ranks: "marginal likelihood" or, where that is not affordable, "held-out prediction". Under the latter,
         each log marginal likelihood is replaced by the log probability of the held-out rows.
     covariance : DataFrame or None
         Of the estimates' errors, where they are not independent.

@@ -69,7 +69,7 @@ def verdict(result: Comparison) -> Iterator[str]:
                 else f"The structure is open: {_on_doubt(result)}."
             )
     if result.criterion != MARGINAL_LIKELIHOOD:
-        yield f"The table is too large for marginal likelihoods, so this rests on {result.criterion}."
+        yield f"Marginal likelihoods were not affordable at this effort, so this rests on {result.criterion}."
     if result.failed:
         yield f"The estimate failed for {listed(result.failed)}, which cannot be ranked; try a higher effort."
     if size := len(result.outliers):
@@ -95,8 +95,9 @@ def _on_structure(result: Comparison) -> str:
     if not unneeded:
         return finding
     # A rival that leads, if by less than the rule asks, is more than no evidence.
-    scores = result.structure_scores.values
-    strength = "only weak" if scores.max() - scores[structure] > _WEAK else "no"
+    scores = result.structure_scores
+    leads = (scores.difference(rival, structure) for rival in scores.values.index)
+    strength = "only weak" if any(lead > max(_WEAK, error) for lead, error in leads) else "no"
     return f"{finding}; there is {strength} evidence of {'more, whether ' * (len(unneeded) > 1)}{' or '.join(unneeded)}"
 
 

@@ -88,7 +88,7 @@ class Fit(Printable):
 
     @property
     def priors(self) -> dict[str, str]:
-        """The model's priors, in words. Only the objective "map" uses them."""
+        """The model's priors, in words. Only the objectives "map" and "posterior" use them."""
         return self.model.summary.priors()
 
     @property
@@ -107,7 +107,7 @@ class Fit(Printable):
 
     @property
     def _density(self) -> Density:
-        return Density.of(self.model, self.fitted_counts(), self.objective)
+        return Density.of(self.model, self.fitted_counts(), "map" if self.objective == "posterior" else self.objective)
 
     @cached_property
     def _described(self) -> dict[str, np.ndarray]:

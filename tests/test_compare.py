@@ -11,6 +11,7 @@ from scipy.special import logsumexp, softmax
 import dicefactory as dice
 from dicefactory.inference.comparing.opinions import row_labels
 from dicefactory.inference.comparing.plans import Paper, Tables
+from dicefactory.inference.fitting.rows import Average, Member
 from dicefactory.inference.integrating.marginal import Integrator
 from dicefactory.inference.predictive import predictive_checks
 
@@ -65,6 +66,15 @@ def test_a_listed_comparison_saves_whole(paper, tmp_path):
     assert repr(loaded) == repr(paper)
     assert loaded.best.model == paper.best.model
     assert_allclose(loaded.predict([[5, 1, 0, 2]]), paper.predict([[5, 1, 0, 2]]))
+
+
+def test_draws_that_share_out_the_integrals_lose_nothing(paper, clustered):
+    fit, new = paper.fits["DensityNetwork(2)"], clustered[:10]
+    repeated = Average([Member(fit.model, fit.sites, 1.0)] * 16, fit.categories)
+    scores, alone = repeated.score(new), fit.score(new)
+    assert scores.attrs["error"] == pytest.approx(alone.attrs["error"])
+    assert scores.sum() == pytest.approx(alone.sum(), abs=alone.attrs["error"])
+    assert_allclose(repeated.predict(new), fit.predict(new))
 
 
 def test_the_checks_pass_the_true_model_and_fail_a_false_one(paper, clustered):

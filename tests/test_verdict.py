@@ -14,7 +14,7 @@ import dicefactory as dice
 from dicefactory.cli import main
 from dicefactory.inference.comparing.plans import Structures
 from dicefactory.inference.fitting.rows import Average, Member
-from dicefactory.inference.structures.search import Weighed
+from dicefactory.inference.structures.weighed import Weighed
 
 ROWS = np.random.default_rng(0).multinomial(40, np.random.default_rng(1).dirichlet([8, 4, 2, 2], 60))
 TABLE = dice.Counts(ROWS, [f"<s{j}>" for j in range(60)], list("abcd"), pd.DataFrame({"site": list("xy") * 30}))

@@ -18,7 +18,8 @@ from ..core.target import Target
 from ..integrating.checkpoints import Checkpoints
 from ..integrating.marginal import Integrator
 from ..integrating.result import MarginalLikelihood
-from ..structures.search import Weighed, weigh_structures
+from ..structures.search import weigh_structures
+from ..structures.weighed import Weighed
 from .ranking import rivals
 from .result import Comparison
 from .rule import COMPLEXITY
@@ -155,7 +156,8 @@ class Listed(Plan):
             return result
         held = tables.folds(_HELD_OUT_FOLDS, None, self.seed) == 0
         scores = tables.take(held).scores(self._run(tables.take(~held), width, "brief").marginals)
-        covariance = len(scores) * scores.cov()
+        # What all the models share, such as a row's depth, is no part of any comparison.
+        covariance = len(scores) * scores.sub(scores[scores.sum(skipna=False).idxmax()], axis=0).cov()
         errors = pd.Series(np.sqrt(np.diag(covariance)), scores.columns)
         marginals = {
             name: replace(

@@ -11,7 +11,7 @@ from ...data.errors import first_names
 from ...models.parts.scatter import NormalScatter, ScaledScatter, ZeroInflated
 from ..text import plain, table_text
 from .ranking import rivals
-from .rule import Estimates, in_doubt, unbeaten
+from .rule import in_doubt, unbeaten
 from .structure import HELD_OUT, MARGINAL_LIKELIHOOD
 
 if TYPE_CHECKING:
@@ -181,16 +181,8 @@ def _numbers(frame: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def _with_paired_errors(result: Comparison, frame: pd.DataFrame, scores: Estimates) -> pd.DataFrame:
-    """Held-out totals vary together, since the rows are the same. So each is shown with the error of its deficit."""
-    if result.criterion == MARGINAL_LIKELIHOOD:
-        return frame
-    best, *others = scores.values.index
-    return frame.assign(error=pd.Series({name: scores.difference(best, name)[1] for name in others}, dtype=float))
-
-
 def structure_table(result: Comparison) -> pd.DataFrame:
-    frame = _with_paired_errors(result, result.structures, result.structure_scores)
+    frame = result.structures
     sizes = {structure: size_of(result, name) for structure, name in result.best_of_structures.items()}
     shown = _numbers(frame).assign(**{"at its best": frame.index.map(sizes).fillna("")})
     shown.insert(0, "meaning", frame.index.map(NAMES))
@@ -199,7 +191,7 @@ def structure_table(result: Comparison) -> pd.DataFrame:
 
 def model_table(result: Comparison) -> pd.DataFrame:
     """Listed models go by their names. The default comparison's are described, since nobody asked for them by name."""
-    frame = _with_paired_errors(result, result.to_frame(), result.model_scores)
+    frame = result.to_frame()
     failed = frame.index.isin(result.failed)
     frame.loc[failed, ["log_occam_factor", "log_marginal_likelihood", "error"]] = np.nan
     methods = frame["method"].str.replace(r" from .*|^a | lower bound", "", regex=True)

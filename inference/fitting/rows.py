@@ -18,12 +18,15 @@ from ...data.measurements import matched
 from ...models import Model, Params
 from ...models.base import Program, Rows, Table
 from ...models.kernels.compiling import compiled
+from ...models.kernels.blocks import REPLICATES, NetworkTable
 from ..core.target import Target
 from ..core.tracing import params_at
 from ..runtime import in_parallel
 
 #: A part of an average that has less weight than this is not worth its cost.
 _NEGLIGIBLE_SHARE = 1e-4
+#: This many members of an average share out the replicates of the rows' integrals, since their noise averages out.
+_MANY_MEMBERS = 2 * REPLICATES
 
 
 @partial(compiled, n_static=3)
@@ -45,7 +48,10 @@ class Scores(NamedTuple):
 
 
 class RowIntegrals:
-    """The accurate integrals over the latents of one table's rows, for any sites of one model."""
+    """The accurate integrals over the latents of one table's rows, for any sites of one model.
+
+    A single `replicate` of them is quicker. It is noisy, but as a probability it has no bias.
+    """
 
     def __init__(self, model: Model, counts: Counts) -> None:
         model.rows.require_independent(counts)
@@ -61,12 +67,15 @@ class RowIntegrals:
         layout = self.target.layout
         _estimates.prepare(*self._arguments(None, layout.unflatten(np.zeros(layout.size))), self.parts[0])
 
-    def _each(self, method: str | None, sites: Params) -> Any:
-        parts = in_parallel(partial(_estimates, *self._arguments(method, sites)), self.parts)
+    def _each(self, method: str | None, sites: Params, replicate: int | None) -> Any:
+        tables = self.parts
+        if replicate is not None and isinstance(tables[0].rows, NetworkTable) and not self.target.rows.exact:
+            tables = [table._replace(rows=table.rows.replicate(replicate)) for table in tables]
+        parts = in_parallel(partial(_estimates, *self._arguments(method, sites)), tables)
         return jax.tree.map(lambda *blocks: np.concatenate(blocks, 1), *parts)
 
-    def scores(self, sites: Params) -> Scores:
-        replicates = self._each(None, sites)[0]
+    def scores(self, sites: Params, replicate: int | None = None) -> Scores:
+        replicates = self._each(None, sites, replicate)[0]
         if (n := len(replicates)) == 1:
             return Scores(replicates[0, self.index], 0.0)
         # The log of an average is biased low. The jackknife removes that, and gives the error.
@@ -75,12 +84,12 @@ class RowIntegrals:
         error = np.sqrt(n - 1) * without[:, self.index].sum(1).std()
         return Scores((n * pooled - (n - 1) * without.mean(0))[self.index], float(error))
 
-    def _average(self, method: str, sites: Params) -> np.ndarray:
-        replicates, values = self._each(method, sites)
+    def _average(self, method: str, sites: Params, replicate: int | None = None) -> np.ndarray:
+        replicates, values = self._each(method, sites, replicate)
         return np.einsum("kj,kji->ji", softmax(replicates, 0), values)[self.index]
 
-    def means(self, sites: Params) -> np.ndarray:
-        means, counts = self._average("means", sites), self.target.counts
+    def means(self, sites: Params, replicate: int | None = None) -> np.ndarray:
+        means, counts = self._average("means", sites, replicate), self.target.counts
         if (unknown := np.isnan(means[:, 0]) & (counts.totals == 0)).any():
             # An empty row has no scale to integrate over. Its mean is the probability of each first count.
             firsts = RowIntegrals(self.target.model, Counts(sparse.eye_array(counts.shape[1])))
@@ -123,22 +132,39 @@ class Average:
     def _integrals(self, counts: Counts) -> dict[Model, RowIntegrals]:
         return {model: RowIntegrals(model, counts) for model in {member.model for member in self.members}}
 
+    @property
+    def _replicates(self) -> list[int | None]:
+        """The one that each member takes, or None for all."""
+        size = len(self.members)
+        return [k % REPLICATES if size >= _MANY_MEMBERS else None for k in range(size)]
+
     def _log_joint(self, integrals: dict[Model, RowIntegrals]) -> tuple[np.ndarray, float]:
+        """Each member's log weight plus each row's score under it, and the error of the total score."""
+
+        def score(job: tuple[Member, int | None]) -> Scores:
+            return integrals[job[0].model].scores(job[0].sites, job[1])
+
         weights = np.array([member.weight for member in self.members])
         weights = weights / weights.sum()
-        scores = in_parallel(lambda member: integrals[member.model].scores(member.sites), self.members)
-        rows = np.stack([score.rows for score in scores]) + np.log(weights)[:, None]
-        return rows, float(weights @ [score.error for score in scores])
+        scores = in_parallel(score, zip(self.members, self._replicates, strict=True))
+        rows = np.stack([own.rows for own in scores]) + np.log(weights)[:, None]
+        if len(self.members) < _MANY_MEMBERS:
+            return rows, float(weights @ [own.error for own in scores])
+        # The jackknife leaves out the members that took each replicate.
+        kept = np.arange(REPLICATES)[:, None] != np.array(self._replicates)
+        totals = [np.sum(logsumexp(rows[own], 0) - np.log(weights[own].sum())) for own in kept]
+        return rows, float(np.sqrt(REPLICATES - 1) * np.std(totals))
 
     def log_likelihoods(self, counts: Counts) -> np.ndarray:
         """Each row's log probability under as many equally weighted draws as there are members: (draw, row)."""
-        even = Average([member._replace(weight=1.0) for member in self.spaced(len(self.members))], self.categories)
-        return even._log_joint(self._integrals(counts))[0] + np.log(len(self.members))
+        integrals, members = self._integrals(counts), self.spaced(len(self.members))
+        return np.stack(in_parallel(lambda member: integrals[member.model].scores(member.sites).rows, members))
 
     def score(self, new: CountsLike) -> pd.Series:
         """Each row's log probability in nats, with the multinomial coefficient.
 
-        ``attrs["error"]`` is the standard error of their sum that comes from integrating out latents.
+        ``attrs["error"]`` is the standard error of their sum that comes from integrating out latents; and, if there are
+        many members, from averaging over only that many.
         """
         counts = matched(new, self.categories)
         log_joint, error = self._log_joint(self._integrals(counts))
@@ -154,7 +180,7 @@ class Average:
         log_joint = self._log_joint(integrals)[0] if len(self.members) > 1 else np.zeros((1, len(counts)))
         posteriors = np.exp(log_joint - logsumexp(log_joint, 0))
         means = sum(
-            posterior[:, None] * integrals[member.model].means(member.sites)
-            for member, posterior in zip(self.members, posteriors, strict=True)
+            posterior[:, None] * integrals[member.model].means(member.sites, replicate)
+            for member, replicate, posterior in zip(self.members, self._replicates, posteriors, strict=True)
         )
         return pd.DataFrame(means, index=counts.rows, columns=self.categories)

@@ -76,8 +76,13 @@ class Chain:
 
     # -- Coordinates
 
-    def _leap(self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf) -> Any:
-        start, tempering = (point, momentum, steps, np.int64(n_steps), np.float64(limit)), (np.float64(self.beta), *self.reference)
+    def _leap(
+        self, point: np.ndarray, momentum: np.ndarray, steps: np.ndarray, n_steps: int, limit: float = math.inf
+    ) -> Any:
+        start, tempering = (
+            (point, momentum, steps, np.int64(n_steps), np.float64(limit)),
+            (np.float64(self.beta), *self.reference),
+        )
         return self.space.trajectory(self.design, self.frame, start, tempering)
 
     def evaluate(self, point: np.ndarray) -> Position:
@@ -157,8 +162,8 @@ class Chain:
     def _learn_scales(self, moments: Moments, step: float, rate: float | np.ndarray) -> None:
         """Move the masses towards those under which every coordinate's gradient changes equally fast.
 
-        That equilibrates the Hessian, and works far from the bulk too. Marginal widths would be wider where a site trades
-        off with others, and would cut the step size to a third.
+        That equilibrates the Hessian, and works far from the bulk too. Marginal widths would be wider where a site
+        trades off with others, and would cut the step size to a third.
         """
         excess = moments.response / (self._mass * step**2 * moments.travel + 1e-300)
         self._mass = self._mass * np.sqrt(1 + rate * (np.minimum(excess, 16) - 1))
@@ -180,7 +185,9 @@ class Chain:
             else:
                 self.step /= 2
 
-    def _window(self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True) -> Moments | None:
+    def _window(
+        self, n_moves: int, length: float, target_accept: float, *, rate: float, slide: bool = True
+    ) -> Moments | None:
         """Tune the step, and the scales at the given `rate`. Return the mean moments."""
         seen, log_steps = [], []
         for count in range(n_moves):

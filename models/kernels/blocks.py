@@ -17,6 +17,8 @@ from .rules import Rule
 from .sparse import padded
 from .tables import DistinctRows
 
+#: Independent rules behind each reported integral and its error.
+REPLICATES = 8
 #: Numbers in a block's largest array: about what a core's cache holds.
 BLOCK_SIZE = 2**18
 #: A stochastic optimiser steps on a few blocks at a time, and needs many steps from each pass.
@@ -43,6 +45,11 @@ class NetworkTable(NamedTuple):
             NetworkTable(multiplicity, log_coefficient, self.block(slice(k, k + 1)))  # type: ignore[arg-type]
             for k, (multiplicity, log_coefficient) in enumerate(zip(*per_row, strict=True))
         ]
+
+    def replicate(self, number: int) -> NetworkTable:
+        """An accurate table with only one of its independent rules."""
+        rule = jax.tree.map(lambda part: part[:, number : number + 1], self.blocks.rule)
+        return self._replace(blocks=self.blocks._replace(rule=rule))
 
     def widened(self, n_latents: int, n_nodes: int) -> NetworkTable:
         """The table for a network with more latents, whose loadings are zero. The rules gain weightless nodes."""

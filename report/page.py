@@ -18,6 +18,7 @@ from ..inference.predictive import N_REPLICATES
 from ..inference.text import plain
 from ..models.parts.factory import CountModel
 from . import plot
+from .kinds import takes
 from .plot.rows import MOST_ROWS
 from .plot.style import COLOURS
 
@@ -43,6 +44,7 @@ _MOST_GRADIENTS, _MOST_COLOURINGS = 4, 3
 type Draw = Callable[..., Any]
 
 
+@takes("Comparison")
 def write_report(comparison: Comparison, path: PathLike) -> None:
     """Write the verdict, the best of each structure, the gradients, the checks, the models and their priors.
 

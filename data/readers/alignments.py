@@ -1,6 +1,5 @@
 """Counts from multiple sequence alignments: one row for each column, one category for each residue."""
 
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,25 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..cells import checked_table
 from ..counts import Counts
 from ..errors import InputError, first_names, optional, require_choice
 from ..files import plain_name
+from .aligned import parsed
 
-SUFFIXES = (
-    ".sto",
-    ".stk",
-    ".stockholm",
-    ".afa",
-    ".fa",
-    ".faa",
-    ".fna",
-    ".fas",
-    ".fasta",
-    ".a2m",
-    ".a3m",
-    ".aln",
-    ".clustal",
-)
+#: The last four are not read, but must not be taken for tables.
+_SUFFIXES = re.compile(r"(?i)\.(sto|stk|stockholm|afa|fa|faa|fna|fas|fasta|a2m|a3m|aln|clustal|phy|phylip|msf|nex)")
 WEIGHTINGS = ("pb", "gsc", "blosum", "none")
 _GAPS = "-._~*"
 
@@ -54,6 +42,7 @@ ALPHABETS = {
 class Family(NamedTuple):
     name: str
     symbols: np.ndarray  # (sequence, column): upper-case character codes, without the insert columns
+    format: str
 
 
 def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighting: str, max_gaps: float) -> Counts:
@@ -64,46 +53,54 @@ def read_alignments(files: list[tuple[Path, str]], alphabet: str | None, weighti
     families = [family for path, text in files for family in _families(path, text)]
     residues = _alphabet(alphabet or _guess_alphabet(families))
     shares = _shares(residues)
+    known_shares = np.nan_to_num(shares)
 
     tables, lines = [], []
-    for name, symbols in families:
-        if unknown := [chr(code) for code in np.unique(symbols) if np.isnan(shares[code, 0])]:
+    for name, symbols, _ in families:
+        if unknown := [
+            chr(code) for code in np.flatnonzero(np.bincount(symbols.ravel("K"))) if np.isnan(shares[code, 0])
+        ]:
             raise InputError(f"{name} holds {first_names(unknown)}, which the alphabet {residues.letters} lacks.")
         gaps = np.isin(symbols, list(_GAPS.encode())).mean(0)
         kept = np.flatnonzero((gaps < max_gaps) | (max_gaps == 1))
         weights = _weights(symbols[:, kept], shares, weighting)
-        tables += [np.bincount(symbols[:, column], weights, len(shares)) @ np.nan_to_num(shares) for column in kept]
+        tables += [np.bincount(symbols[:, column], weights, len(shares)) @ known_shares for column in kept]
         lines += [(name, column + 1) for column in kept]
     if not lines:
         raise InputError(f"No column has gaps in less than {max_gaps:.0%} of its sequences; raise max_gaps.")
     rows = [f"{name}:{column}" for name, column in lines]
-    return Counts(
-        np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"]), weighted=True
+    table = checked_table(
+        np.array(tables), rows, list(residues.letters), pd.DataFrame(lines, columns=["family", "column"])
     )
+    return Counts(table._replace(format=", ".join(dict.fromkeys(family.format for family in families))))
+
+
+def is_alignment(path: Path, raw: bytes) -> bool:
+    starts = rb"(\xef\xbb\xbf)?\s*(# STOCKHOLM|CLUSTAL|MUSCLE \(|>)"
+    return bool(_SUFFIXES.fullmatch(plain_name(path).suffix) or re.match(starts, raw))
 
 
 def _families(path: Path, text: str) -> Iterator[Family]:
-    easel, name = optional("pyhmmer.easel", "alignments"), plain_name(path)
-    # Only its name tells an A2M or A3M file, whose inserts need no padding, from aligned FASTA.
-    layout = "a2m" if name.suffix.lower() in (".a2m", ".a3m") else None
-    if not text.strip():  # pyhmmer crashes on an empty buffer
-        raise InputError(f"{path} is empty, so it is not an alignment.")
+    name = plain_name(path)
     try:
-        with easel.MSAFile(io.BytesIO("\n".join([*text.splitlines(), ""]).encode()), format=layout) as file:
-            alignments = [(alignment.name, list(alignment.alignment)) for alignment in file]
-    except (ValueError, EOFError) as error:
+        # Only its name tells an A2M or A3M file, whose inserts need no padding, from aligned FASTA.
+        layout, alignments = parsed(text, padded=name.suffix.lower() not in (".a2m", ".a3m"))
+    except InputError as error:
         raise InputError(
             f"{path} is not an alignment in Stockholm, aligned FASTA, A2M, A3M or Clustal: {error}"
         ) from None
-    for number, (own_name, sequences) in enumerate(alignments, 1):
+    for number, (own_name, sequences, reference) in enumerate(alignments, 1):
         symbols, capitals = (
             np.frombuffer(joined.encode(), np.uint8).reshape(len(sequences), -1)
             for joined in ("".join(sequences), "".join(sequences).upper())
         )
-        lower, upper = symbols != capitals, (symbols >= ord("A")) & (symbols <= ord("Z"))
-        # Lower case marks inserts, whose residues are not aligned to each other, unless it is the only case.
-        inserts = lower.any(0) & ~upper.any(0) & upper.any()
-        yield Family(own_name or name.stem + f"/{number}" * (len(alignments) > 1), capitals[:, ~inserts])
+        if reference:
+            inserts = np.isin(np.frombuffer(reference.encode(), np.uint8), list(_GAPS.encode()))
+        else:
+            lower, upper = symbols != capitals, (symbols >= ord("A")) & (symbols <= ord("Z"))
+            # Lower case marks inserts, whose residues are not aligned to each other, unless it is the only case.
+            inserts = lower.any(0) & ~upper.any(0) & upper.any()
+        yield Family(own_name or name.stem + f"/{number}" * (len(alignments) > 1), capitals[:, ~inserts], layout)
 
 
 def _guess_alphabet(families: list[Family]) -> str:

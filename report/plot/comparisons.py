@@ -75,5 +75,5 @@ def evidence(comparison: Comparison, ax: Axes | None = None, *, depth: float | N
     )
     ax.axhline(0, color=GREY, linewidth=0.5, zorder=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="components or latents", ylabel="nats above the best marginal likelihood")
+    ax.set(xlabel="components or latents", ylabel=f"nats above the best {comparison.criterion}")
     return ax

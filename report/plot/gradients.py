@@ -47,7 +47,8 @@ def ordination(
         widths, heights = 2 * _HALF * np.sqrt(variances).T
         angles = np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
         place: dict[str, Any] = {"units": "xy", "offsets": places[few], "offset_transform": ax.transData}
-        ax.add_collection(EllipseCollection(widths, heights, angles, color=GREY, alpha=0.13, linewidths=0, **place))
+        alpha = min(0.13, 12 / len(widths))  # many that overlap would turn solid
+        ax.add_collection(EllipseCollection(widths, heights, angles, color=GREY, alpha=alpha, linewidths=0, **place))
         ax.set_aspect("equal", "datalim")
     kept = ~comparison.counts.rows.isin(comparison.outliers)
     _points(ax, places, None if by is None else row_labels(comparison.counts, by, "by")[kept].iloc[shown])

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -172,7 +172,7 @@ def _text(words: str) -> str:
     return escape(plain(words))
 
 
-def _figure(draws: list[Draw], caption: str, height: float = 4.6) -> str:
+def _figure(draws: Sequence[Draw], caption: str, height: float = 4.6) -> str:
     """The pictures two abreast, each `height` inches high."""
     n_columns, n_lines = min(len(draws), 2), -(-len(draws) // 2)
     figure, image = Figure((8, height * n_lines), layout="constrained"), io.BytesIO()

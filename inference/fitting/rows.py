@@ -118,7 +118,7 @@ class Average:
     def pooled(cls, averages: Sequence[Average], weights: ArrayLike) -> Average:
         """Each average keeps its weight, and is thinned in proportion to it, so the whole costs no more than one."""
         members = []
-        for average, share in zip(averages, np.divide(weights, np.sum(weights)), strict=True):
+        for average, share in zip(averages, np.divide(weights, np.asarray(weights).sum()), strict=True):
             if share > _NEGLIGIBLE_SHARE and average.members:
                 kept = average.spaced(math.ceil(share * len(average.members)))
                 members += [member._replace(weight=share / len(kept)) for member in kept]

@@ -86,7 +86,7 @@ def anneal(
     forward, width = np.where(inside, log_weights, -np.inf), path.n_chains
     if np.isfinite(forward).sum() < 2:
         # The chains all went elsewhere, so the region holds about one chain's worth at most.
-        value = log_mean(log_weights) - np.log(len(ends))
+        value: float = log_mean(log_weights) - np.log(len(ends))
         return Annealed(value, 1.0 if np.isfinite(value) else np.inf, ends[:0])
     n_batches = -(-max(len(ends) // 4, _FEWEST_CHAINS) // width)
     starts = ends[resample(forward, n_batches * width, rng)] if known is None else rng.choice(known, n_batches * width)

@@ -53,8 +53,10 @@ def bennett(forward_log_weights: ArrayLike, reverse_log_weights: ArrayLike) -> t
     lowest, highest = min(*forward, *reverse) - 2 * _DEPTH, max(*forward, *reverse) + 2 * _DEPTH
     log_value = brentq(imbalance, lowest, highest, maxiter=2000)
     floor = log_likelihood(log_value) - _DEPTH
-    ends = (brentq(lambda at: log_likelihood(at) - floor, log_value, end, maxiter=2000) for end in (lowest, highest))
-    grid = np.linspace(*ends, 201)
+    low, high = (
+        brentq(lambda at: log_likelihood(at) - floor, log_value, end, maxiter=2000) for end in (lowest, highest)
+    )
+    grid = np.linspace(low, high, 201)
     weights = softmax(list(map(log_likelihood, grid)))
     # If all runs agreed, the likelihood would be that of the logit of a beta variable.
     agreeing = polygamma(1, n_forward) + polygamma(1, n_reverse)

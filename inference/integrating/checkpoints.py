@@ -84,7 +84,7 @@ class Checkpoints:
         try:
             with np.load(io.BytesIO(path.read_bytes())) as saved:
                 lines = json.loads(saved["lines"].item())
-                return {label: Mass(*line, saved[f"arr_{k}"]) for k, (label, *line) in enumerate(lines)}
+                return {label: Mass(value, error, saved[f"arr_{k}"]) for k, (label, value, error) in enumerate(lines)}
         except OSError, ValueError, KeyError, EOFError, BadZipFile:  # not there yet, or damaged
             masses, content = compute(), io.BytesIO()
             text = json.dumps([(label, mass.log_value, mass.error) for label, mass in masses.items()])

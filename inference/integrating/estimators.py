@@ -189,14 +189,16 @@ def survey(form: Joint, peaks: list[Peak], rng: np.random.Generator, budget: flo
     return Survey(form, stages, missed)
 
 
-def annealed_from_prior(survey: Survey, region: Region | None, rng: np.random.Generator, *allowed: float) -> Mass:
+def annealed_from_prior(
+    survey: Survey, region: Region | None, rng: np.random.Generator, tolerance: float, budget: float
+) -> Mass:
     """The mass of a region of points, or with None of the whole space."""
     form, size = survey.form, survey.form.density.layout.size
 
     def within(positions: np.ndarray) -> np.ndarray:
         return np.ones(len(positions), bool) if region is None else region(positions[:, :size])
 
-    value, error, draws = anneal(routes.from_prior(form), survey.stages, within, rng, *allowed)
+    value, error, draws = anneal(routes.from_prior(form), survey.stages, within, rng, tolerance, budget)
     return _finished(form, value, error, draws[:, :size], rng)
 
 

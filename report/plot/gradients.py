@@ -41,7 +41,8 @@ def ordination(
     few = slice(0, None, -(-len(places) // _MOST_ELLIPSES))
     if single:
         places = np.column_stack([places, places.argsort(0).argsort(0)])
-        ax.errorbar(*places[few].T, xerr=np.sqrt(covariances[few].ravel()), fmt="none", color=GREY, alpha=0.4, zorder=0)
+        x, y = places[few].T
+        ax.errorbar(x, y, xerr=np.sqrt(covariances[few].ravel()), fmt="none", color=GREY, alpha=0.4, zorder=0)
     else:
         variances, turns = np.linalg.eigh(covariances[few])
         widths, heights = 2 * _HALF * np.sqrt(variances).T

@@ -9,8 +9,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import dicefactory as dice
-from dicefactory.inference.comparing.opinions import assign_folds, row_labels
-from dicefactory.inference.comparing.plans import Tables
+from dicefactory.inference.comparing.opinions import row_labels
+from dicefactory.inference.comparing.plans import Paper, Tables
+from dicefactory.inference.fitting.rows import Average, Member
+from dicefactory.inference.integrating.marginal import Integrator
 from dicefactory.inference.predictive import predictive_checks
 
 SIMPLE = [dice.Multinomial(learn_priors=False), dice.Dirichlet(learn_priors=False)]
@@ -66,6 +68,15 @@ def test_a_listed_comparison_saves_whole(paper, tmp_path):
     assert_allclose(loaded.predict([[5, 1, 0, 2]]), paper.predict([[5, 1, 0, 2]]))
 
 
+def test_draws_that_share_out_the_integrals_lose_nothing(paper, clustered):
+    fit, new = paper.fits["DensityNetwork(2)"], clustered[:10]
+    repeated = Average([Member(fit.model, fit.sites, 1.0)] * 16, fit.categories)
+    scores, alone = repeated.score(new), fit.score(new)
+    assert scores.attrs["error"] == pytest.approx(alone.attrs["error"])
+    assert scores.sum() == pytest.approx(alone.sum(), abs=alone.attrs["error"])
+    assert_allclose(repeated.predict(new), fit.predict(new))
+
+
 def test_the_checks_pass_the_true_model_and_fail_a_false_one(paper, clustered):
     assert paper.checks["passed"].all()
     assert not predictive_checks(paper.marginals["Dirichlet"].average, clustered, 0).loc["correlations", "passed"]
@@ -87,6 +98,28 @@ def test_scores_are_ratios_of_marginal_likelihoods():
     result = dice.compare(table, models, prior={"Multinomial": 3})
     assert result.score(new).item() == pytest.approx(exact, abs=0.5)  # three errors of 256 draws
     assert result.best.score(new).item() < exact - 2
+
+
+def test_prediction_decides_where_annealing_is_not_affordable(clustered, monkeypatch, tmp_path):
+    estimate = Integrator.estimate
+    monkeypatch.setattr(Integrator, "can_anneal", lambda *_: False)
+    monkeypatch.setattr(Integrator, "estimate", lambda *arguments: replace(estimate(*arguments), error=500.0))
+    result, held = dice.compare(clustered, SIMPLE), Tables(clustered, clustered).folds(4, None, 0) == 0
+    assert (result.criterion, result.winner, result.decided) == ("held-out prediction", "Dirichlet", True)
+    assert "rests on held-out prediction" in result.verdict
+    by_hand = dice.fit(SIMPLE[1], clustered[~held]).score(clustered[held]).sum()
+    assert result.marginals["Dirichlet"].log_value == pytest.approx(by_hand, abs=1)
+    assert len(result.best.counts) == len(clustered)
+    result.save(tmp_path / "result.nc")
+    assert repr(dice.load(tmp_path / "result.nc")) == repr(result)
+    assert dice.compare(clustered, SIMPLE, by=np.arange(120) % 2).pooled.criterion == "marginal likelihood"
+
+
+def test_a_long_name_runs_on_below_its_numbers(paper):
+    name = "Mixture(DensityNetwork(scatter='scaled', zero_inflated=True), 3)"
+    renamed = replace(paper, marginals={name: paper.marginals["Dirichlet"]}, log_prior={name: 0.0})
+    assert max(map(len, repr(renamed).splitlines())) <= 110
+    assert "\n  zero_inflated=True), 3)\n" in repr(renamed)
 
 
 def test_the_verdict_owns_up_to_a_prior():
@@ -119,7 +152,7 @@ def test_loo_passes_over_empty_rows():
 def test_second_opinions(clustered):
     groups = np.arange(120) // 10
     result = dice.compare(clustered, SIMPLE, folds=3, groups=groups, loo="svi", sensitivity=True)
-    frame, fold = result.to_frame(), assign_folds(Tables(clustered, clustered), 3, groups, 0)
+    frame, fold = result.to_frame(), Tables(clustered, clustered).folds(3, groups, 0)
     assert all(len(set(fold[groups == group])) == 1 for group in range(12))
     by_hand = sum(dice.fit(SIMPLE[1], clustered[fold != k]).score(clustered[fold == k]).sum() for k in range(3))
     assert frame.loc["Dirichlet", "held_out"] == pytest.approx(
@@ -132,13 +165,14 @@ def test_second_opinions(clustered):
     assert all(words in repr(result) for words in ("Held-out scores agree", "LOO scores agree", "survives"))
 
 
-def test_groups_that_differ_and_groups_that_do_not(two_clusters, clustered):
+def test_groups_that_differ_and_groups_that_do_not(two_clusters, clustered, monkeypatch):
     classes = two_clusters.latents(clustered).idxmax(axis=1).map({0: "first", 1: "second"})
     differ = dice.compare(clustered, SIMPLE, by=classes)
     assert differ.verdict.startswith("The groups differ")
     assert differ.classify([[30, 10, 2, 2], [2, 2, 10, 20]]).idxmax(axis=1).tolist() == ["first", "second"]
     assert differ.best["first"].model == SIMPLE[1]
-    assert dice.compare(clustered, SIMPLE, by=np.arange(120) % 2).log_bayes_factor < -3
+    monkeypatch.setattr(Paper, "models_for", lambda _: {model.name: model for model in SIMPLE})
+    assert dice.compare(clustered, by=np.arange(120) % 2).log_bayes_factor < -3
 
 
 @pytest.mark.parametrize(

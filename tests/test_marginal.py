@@ -30,7 +30,7 @@ def from_optima(monkeypatch):
 def test_toy_marginal_likelihoods(index):
     for toy, values in TOY_VALUES.items():
         fit = dice.fit(TOY_MODELS[index], dice.example(toy))
-        marginal = dice.marginal_likelihood(fit)
+        marginal = dice.marginal_likelihood(fit, effort=0.5)
         assert marginal.reliable
         assert marginal.log_value == pytest.approx(values[index], abs=0.1)
         assert marginal.log_occam_factor == pytest.approx(marginal.log_value - fit.log_evidence)
@@ -85,7 +85,7 @@ def test_relabellings_and_surplus_components_against_enumeration(size):
 
 def test_annealing_from_the_prior_also_weighs_the_optima():
     counts = np.array([[16, 4]] * 2 + [[10, 10]] * 2 + [[4, 16]] * 2) * 6
-    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts))
+    marginal = dice.marginal_likelihood(dice.fit(dice.Mixture(dice.Multinomial(bias_scale=2), 2), counts), effort=0.1)
     assert marginal.method == "annealing from the prior"
     assert marginal.predict([[5, 5]]).iloc[0, 0] == pytest.approx(0.5, abs=0.03)  # each optimum alone is lopsided
 

@@ -50,13 +50,15 @@ def compare(
         latents.
     method : {"auto", "annealing", "variational", "laplace", "bic"}
         "auto" anneals the listed models in contention, harder while the lead is in doubt, and leaves those far
-        behind at Laplace's value. Any other method is used for every model. The last three need models of fixed
-        sizes, so without a list they take the paper's.
+        behind at Laplace's value. If the lead hangs on a model that is too large to anneal, held-out prediction
+        decides. Any other method is used for every model. The last three need models of fixed sizes, so without a
+        list they take the paper's.
     prior : dict of name to weight, or function of a model, optional
         Factors on the prior probabilities: of the models listed or, by default, of the structures. Those that a
         dict leaves out have 1.
     by : labels, optional
-        Ask whether these groups of rows differ. The result is then a `GroupComparison`.
+        Ask whether these groups of rows differ, under the models listed or else the paper's. The result is then a
+        `GroupComparison`.
     loo : bool or {"nuts", "svi"}
         Add PSIS-LOO scores. True means "nuts". The default comparison uses the draws that it already has.
     folds : int, optional
@@ -97,16 +99,17 @@ def compare(
 
     named = {} if models is None else _named(models)
     tables, settings = _read(counts, named, seed), (prior, seed, effort, folder)
+    # Groups are set against the pooled rows by marginal likelihoods alone, and the structures' may not be affordable.
     if named:
-        plan: Plan = Listed(*settings, named, method)
-    elif preset or method not in ("auto", "annealing"):
-        plan = Paper.on(tables.common, *settings, method)
+        plan: Plan = Listed(*settings, named, method, may_hold_out=by is None)
+    elif preset or by is not None or method not in ("auto", "annealing"):
+        plan = Paper(*settings, Paper.models_for(tables.common), method, may_hold_out=by is None)
     else:
         plan = Structures(*settings)
     related = None if groups is None else opinions.row_labels(tables.common, groups, "groups").to_numpy()
 
     def run(own: Tables, related: np.ndarray | None) -> Comparison:
-        fold = None if folds is None else opinions.assign_folds(own, folds, related, seed)
+        fold = None if folds is None else own.folds(folds, related, seed)
         with using(executor):
             result = plan.run(own)
             if fold is not None:

@@ -90,7 +90,7 @@ class Fit(Printable):
 
     @property
     def priors(self) -> dict[str, str]:
-        """The model's priors, in words. Only the objective "map" uses them."""
+        """The model's priors, in words. Only the objectives "map" and "posterior" use them."""
         if self.objective == "posterior" and isinstance(
             self.model, Mixture
         ):  # the default comparison ties its clusters
@@ -114,7 +114,7 @@ class Fit(Printable):
 
     @property
     def _density(self) -> Density:
-        return Density.of(self.model, self.fitted_counts(), self.objective)
+        return Density.of(self.model, self.fitted_counts(), "map" if self.objective == "posterior" else self.objective)
 
     @cached_property
     def _described(self) -> dict[str, np.ndarray]:
@@ -130,6 +130,8 @@ class Fit(Printable):
 
     @cached_property
     def _errors(self) -> dict[str, np.ndarray]:
+        if self.objective == "posterior":
+            raise InputError("This is a posterior's centre, and no optimum; posterior(model, counts) gives its spread.")
         return {name: _frozen(value) for name, value in standard_errors(self._density, self.sites).items()}
 
     def to_frame(self) -> pd.DataFrame:

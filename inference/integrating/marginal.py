@@ -67,7 +67,9 @@ def marginal_likelihood(fit: Fit, method: str = "auto", *, seed: int = 0, effort
     # The evidence's optima need not lie near the posterior's, so those are then searched for afresh.
     if fit.objective == "map" or method == "bic":
         integrator.fits[fit.model] = fit
-    return replace(integrator.estimate(fit.model, method, effort), fit=fit)
+    marginal = integrator.estimate(fit.model, method, effort)
+    # Where the posterior was sampled for want of a true optimum, the fit has no Occam factor to give.
+    return marginal if marginal.fit.objective == "posterior" else replace(marginal, fit=fit)
 
 
 class Integrator:
@@ -137,10 +139,12 @@ class Integrator:
             if value < previous and rough[size][2] < floor:
                 break
             previous = value
+        heaviest = max(rough, key=lambda size: rough[size][1])
         for size, (ways, _, highest) in rough.items():
             if not highest < floor:
                 label = f"{model.n_components - size.n_components} empty"
-                for part in self._parts(size, method, effort):
+                # A part's error counts only in proportion to its mass.
+                for part in self._parts(size, method, effort if size == heaviest else effort / 4):
                     yield part if size == model else part.scaled(label, ways)
 
     def _parts(self, model: Model, method: str, effort: float) -> list[Part]:

@@ -122,21 +122,19 @@ def _cross_validated(problem: Problem, rng: np.random.Generator) -> tuple[Ledger
     return ledger, _weigh(ledger, networks)
 
 
-def weigh_structures(
-    counts: Counts, seed: int, effort: float, width: float = 1.0, *, must_anneal: bool = False
-) -> Weighed:
-    """`width` multiplies the priors' scales. With `must_anneal`, the values are marginal likelihoods, however rough."""
+def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.0) -> Weighed:
+    """`width` multiplies the priors' scales."""
     rng, table, notes = np.random.default_rng(seed), counts, []
-    if not must_anneal and len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
+    if len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
         table = counts[np.random.default_rng(0).choice(in_hashed_order(counts), size, replace=False)]
         notes.append(f"The models were fitted to {size:,} of the {len(counts):,} rows; a higher effort takes more.")
     table.require_dense()
     outliers = find_outliers(table)
     problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
-    if must_anneal or (table is counts and math.prod(table.shape) <= max(effort, 1) * _ANNEALED_CELLS):
+    if table is counts and math.prod(table.shape) <= max(effort, 1) * _ANNEALED_CELLS:
         ledger: Ledger = Annealed(problem, rng, effort * _BUDGET)
         candidates = _weigh(ledger, _choose_scatters(ledger))
         # Too few rows leave nothing to hold out, and then the verdict stays undecided.
-        if must_anneal or len(table) < _ENOUGH_ROWS[0] or not in_doubt(_by_structure(ledger, candidates)[0]):
+        if len(table) < _ENOUGH_ROWS[0] or not in_doubt(_by_structure(ledger, candidates)[0]):
             return collect(ledger, candidates, seed, notes)
     return collect(*_cross_validated(problem, rng), seed, notes)

@@ -15,7 +15,7 @@ from jax import Array
 from ...data import Counts
 from ..base import Design, Params, Table
 from ..kernels import quadratic
-from ..kernels.blocks import NetworkTable, kept_cells, map_rows, network_table
+from ..kernels.blocks import REPLICATES, NetworkTable, kept_cells, map_rows, network_table
 from ..kernels.compiling import whole_lanes
 from ..kernels.integrand import Block, along, loadings_of, predictor
 from ..kernels.latent import weighted_points
@@ -25,8 +25,6 @@ from .components import FactoryRows
 from .scatter import Scatter
 from .structure import Factors
 
-#: Independent estimates behind each reported integral and its error.
-_REPLICATES = 8
 #: Networks share compiled code in steps of this many latents.
 _LATENT_SLOTS = 4
 #: Nodes for t in one integral, which then errs by under 0.001 nats even where α is 0.1; and at each node of an accurate
@@ -128,7 +126,7 @@ class IntegratedRows(FactoryRows):
                 t_nodes=(np.arange(n_t)[:, None] + (rng.permutation(size) + rng.random()) / size) / n_t
             )
 
-        sets = ([one() for _ in range(_REPLICATES)] for _ in count())
+        sets = ([one() for _ in range(REPLICATES)] for _ in count())
         return (jax.tree.map(lambda *parts: np.stack(parts), *own) for own in sets), 2 * size * n_t
 
     def _table(self, counts: Counts, design: Design, *, accurate: bool) -> NetworkTable:

@@ -1,7 +1,5 @@
 """What is known of each row besides its counts, as numbers that a model can use."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -12,5 +12,7 @@ MAX_LATENTS = 256
 MAX_COMPONENTS = 4096
 #: A dense Hessian of this size takes about 1 GB, and its factorisation a few copies.
 MAX_HESSIAN = 12_000
+#: The default comparison runs dozens of chains on a dense table, after any sampling of its rows.
+MAX_COMPARED_CELLS = 4_000_000
 MAX_THROWS = 250_000_000
 MAX_RATINGS = 1_000_000_000

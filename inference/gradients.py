@@ -10,7 +10,7 @@ from scipy.linalg import orthogonal_procrustes
 from ..data import Counts
 from ..models import DensityNetwork, Model, Params
 from ..models.kernels.compiling import compiled
-from ..models.kernels.integrand import posterior_whitener
+from ..models.kernels.latents.integrand import posterior_whitener
 from .core.target import params_of
 from .fitting.result import Fit
 from .fitting.rows import Average

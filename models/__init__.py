@@ -4,7 +4,7 @@ from .base import Model, Params
 from .custom import Custom
 from .factors import FactorModel
 from .gambler import ChangeOfDie, KnownDie, UnknownDie
-from .kernels.rules import DiagonalImportance, PriorSamples
+from .kernels.latents.rules import DiagonalImportance, PriorSamples
 from .parts.factory import Factory, Parts
 from .parts.intercepts import ConcentrationPrior
 from .parts.priors import Sites

@@ -7,8 +7,6 @@ cannot tell, such as symmetries or a quick Hessian, comes from separate objects,
 `Symmetry` and the starting points use ``sites``: the unconstrained values of every site.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +23,7 @@ from ..data import Counts, InputError, Throws, as_counts
 from .specs import identity
 
 if TYPE_CHECKING:
-    from .parts.clusters import Clusters
+    from .parts.rows.clusters import Clusters
 
 type Params = dict[str, Any]
 

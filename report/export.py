@@ -1,7 +1,5 @@
 """Results as JSON values and as CSV."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -11,8 +11,8 @@ from scipy.special import softmax
 import dicefactory as dice
 from dicefactory.inference.core import gaussian
 from dicefactory.inference.core.density import Density
-from dicefactory.models.kernels.basis import resample_basis
-from dicefactory.models.kernels.batched import inverse_cholesky
+from dicefactory.models.kernels.latents.basis import resample_basis
+from dicefactory.models.kernels.latents.batched import inverse_cholesky
 from dicefactory.models.kernels.sparse import SparseMatrix
 from dicefactory.models.kernels.special import digamma_gap, log_rising
 

@@ -1,7 +1,5 @@
 """A density's terms at many points at once, for samplers that move many chains in step."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

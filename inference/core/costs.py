@@ -9,9 +9,9 @@ import numpy as np
 from ...data import Counts
 from ...models.base import Design, Rows
 from ...models.kernels.tables import distinct_rows
-from ...models.parts.closed_form import DirichletRows, MultinomialRows
-from ...models.parts.clusters import MixedRows
-from ...models.parts.integrated import T_NODES, IntegratedRows
+from ...models.parts.rows.closed_form import DirichletRows, MultinomialRows
+from ...models.parts.rows.clusters import MixedRows
+from ...models.parts.rows.integrated import T_NODES, IntegratedRows
 
 #: One difference of log-gammas, with its derivative.
 _LOG_GAMMAS = 40.0

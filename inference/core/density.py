@@ -1,7 +1,5 @@
 """A program's log density on given counts, as a function of one flat vector."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

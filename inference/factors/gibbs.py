@@ -19,8 +19,8 @@ from jax import Array
 
 from ...data import Ratings
 from ...models.factors import FACTOR_FREEDOM, NOISE_PRIOR, TYPICAL_SCALE, FactorModel, SideDesign, factor_widths
-from ...models.kernels.batched import draw_given_precision, matvec
 from ...models.kernels.compiling import compiled
+from ...models.kernels.latents.batched import draw_given_precision, matvec
 from .layout import Entries, Side, lay_out
 from .priors import draw_scales, draw_shrinkage, draw_stretch, regress
 

@@ -13,7 +13,7 @@ from ...models import Params
 from ...models.base import Table
 from ...models.kernels.compiling import in_single
 from ...models.kernels.tables import distinct_rows
-from ...models.parts.clusters import Clusters, with_weights
+from ...models.parts.rows.clusters import Clusters, with_weights
 from ..core.density import Density
 from ..core.target import Resident, Target
 from ..runtime import farmed_out, report

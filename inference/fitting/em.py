@@ -9,9 +9,9 @@ import numpy as np
 from ...models import Params
 from ...models.base import Table
 from ...models.kernels.compiling import compiled
-from ...models.parts.components import ComponentCurvature
 from ...models.parts.intercepts import BIAS_SCALE
 from ...models.parts.program import FactoryProgram
+from ...models.parts.rows.components import ComponentCurvature
 from ..core.tracing import run
 
 #: Plain EM takes at most this many steps, since L-BFGS finishes the climb.

@@ -1,7 +1,5 @@
 """A model with its hyperparameters set."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial

@@ -17,8 +17,8 @@ from ...data import Counts, CountsLike
 from ...data.measurements import matched
 from ...models import Model, Params
 from ...models.base import Program, Rows, Table
-from ...models.kernels.blocks import REPLICATES, NetworkTable
 from ...models.kernels.compiling import compiled
+from ...models.kernels.latents.blocks import REPLICATES, NetworkTable
 from ..core.target import Target
 from ..core.tracing import params_at
 from ..runtime import in_parallel

@@ -1,7 +1,5 @@
 """A fit, as the groups of a netCDF file."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any

@@ -10,7 +10,7 @@ import numpy as np
 from ...data import Counts, InputError
 from ...models import Params
 from ...models.kernels.tables import PART_ROWS, distinct_rows
-from ...models.parts.clusters import Clusters
+from ...models.parts.rows.clusters import Clusters
 from ..core.density import Density
 from ..core.target import Target
 from ..runtime import farmed_out

@@ -14,7 +14,7 @@ from ...data.errors import first_names
 from ...data.files import read_text, write_atomically
 from ...data.readers.alignments import ALPHABETS
 from ...models import Model
-from ...models.parts.closed_form import DirichletRows
+from ...models.parts.rows.closed_form import DirichletRows
 
 if TYPE_CHECKING:
     from ..fitting.result import Fit

@@ -9,11 +9,11 @@ import numpy as np
 from ...data import Counts
 from ...models import DensityNetwork, LogisticNormal, Mixture, Model, Params, ScaledDirichlet
 from ...models.base import Design, Table
-from ...models.kernels import rotations
+from ...models.kernels.latents import rotations
 from ...models.kernels.tables import distinct_rows
-from ...models.parts.clusters import part_of
 from ...models.parts.nested import OFF, SLOTS, NestedDesign, NestedProgram, contrasts
 from ...models.parts.priors import LOGITS
+from ...models.parts.rows.clusters import part_of
 from ...models.parts.structure import HYPERPARAMETER_START
 from ..core import costs
 from ..fitting.rows import Member

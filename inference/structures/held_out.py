@@ -11,8 +11,8 @@ from scipy.special import log_softmax, logsumexp
 
 from ...models import Params
 from ...models.kernels.compiling import compiled
-from ...models.parts.clusters import part_of
 from ...models.parts.priors import LOGITS
+from ...models.parts.rows.clusters import part_of
 from ..comparing.rule import Estimates
 from ..runtime import in_parallel
 from .candidates import Candidate, Problem

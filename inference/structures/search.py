@@ -16,6 +16,8 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from ...data import Counts
+from ...data.errors import require_at_most
+from ...data.limits import MAX_COMPARED_CELLS
 from ...models.parts.nested import SLOTS
 from ..comparing.rule import COMPLEXITY, MARGIN, Estimates, in_doubt, unbeaten
 from .annealed import Annealed
@@ -128,7 +130,9 @@ def weigh_structures(counts: Counts, seed: int, effort: float, width: float = 1.
     if len(counts) > (size := max(int(effort * _MOST_CELLS) // counts.shape[1], _FEWEST_ROWS)):
         table = counts[np.random.default_rng(0).choice(in_hashed_order(counts), size, replace=False)]
         notes.append(f"The models were fitted to {size:,} of the {len(counts):,} rows; a higher effort takes more.")
-    table.require_dense()
+    require_at_most(
+        "cells for the default comparison", math.prod(table.shape), MAX_COMPARED_CELLS, "Drop rare categories."
+    )
     outliers = find_outliers(table)
     problem = Problem(table, ~np.isin(np.arange(len(table)), outliers), width)
     if table is counts and math.prod(table.shape) <= max(effort, 1) * _ANNEALED_CELLS:

@@ -1,7 +1,5 @@
 """Counts rearranged for fast likelihoods. These are built once, with NumPy, outside any trace."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary

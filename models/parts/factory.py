@@ -1,7 +1,5 @@
 """A model of counts, assembled from a structure, a scatter and a prior."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,19 +18,19 @@ from ...data import Counts, CountsLike, InputError, as_counts
 from ...data.errors import require_positive
 from ..base import Design, Model, Params, Symmetry
 from ..kernels.tables import distinct_rows
-from .closed_form import (
+from .intercepts import ConcentrationPrior, InterceptPrior, NormalPrior
+from .priors import Prior
+from .program import FactoryProgram
+from .rows.closed_form import (
     DirichletCurvature,
     DirichletRows,
     MultinomialCurvature,
     MultinomialRows,
     log_concentration_by_moments,
 )
-from .components import ComponentCurvature, FactoryRows
-from .integrated import IntegratedRows
-from .intercepts import ConcentrationPrior, InterceptPrior, NormalPrior
-from .network_curvature import NetworkCurvature
-from .priors import Prior
-from .program import FactoryProgram
+from .rows.components import ComponentCurvature, FactoryRows
+from .rows.integrated import IntegratedRows
+from .rows.network_curvature import NetworkCurvature
 from .scatter import DirichletScatter, NoScatter, Scatter, ZeroInflated
 from .structure import HYPERPARAMETER_START, Factors
 from .summaries import BlobSummary, ConcentrationSummary

@@ -1,7 +1,5 @@
 """Fixed priors on the intercepts, for users who do not want their scale learnt."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol

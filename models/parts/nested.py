@@ -11,9 +11,9 @@ from numpyro import distributions as dist
 from scipy.linalg import helmert
 
 from ..base import Design, Params, Program, Table
-from .clusters import joined
 from .priors import LOGITS, Sites, logits_prior
 from .program import FactoryProgram
+from .rows.clusters import joined
 
 #: The most clusters.
 SLOTS = 12

@@ -1,7 +1,5 @@
 """The prior, as a NumPyro program that each part adds its own sites to."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

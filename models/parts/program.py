@@ -6,8 +6,8 @@ import numpyro
 from numpyro import distributions as dist
 
 from ..base import Design, Params, Program, Table
-from .components import FactoryRows
 from .priors import Prior, Sites
+from .rows.components import FactoryRows
 from .scatter import Scatter
 from .structure import Factors
 

@@ -12,8 +12,8 @@ from numpyro import distributions as dist
 
 from ..base import Params, Value
 from ..kernels import lognormal
-from ..kernels.cells import CellIntegrand
-from ..kernels.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand
+from ..kernels.latents.cells import CellIntegrand
+from ..kernels.latents.integrand import DirichletIntegrand, Integrand, MultinomialIntegrand
 from ..kernels.special import bounded_exp, log_negative_binomial, softplus
 from .priors import Sites
 

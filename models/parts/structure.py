@@ -8,8 +8,8 @@ import numpy as np
 from numpyro import distributions as dist
 
 from ..base import Params
-from ..kernels import starts
-from ..kernels.rules import PriorSamples
+from ..kernels.latents import starts
+from ..kernels.latents.rules import PriorSamples
 from ..kernels.tables import DistinctRows
 from .priors import Sites
 

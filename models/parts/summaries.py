@@ -13,11 +13,11 @@ from scipy.special import logsumexp
 
 from ...data import Counts, InputError
 from ..base import Design, Params, Summary
-from ..kernels.integrand import log_normal
-from ..kernels.rules import grid_rule
-from .clusters import intercepts_of, joined, part_of, stack_of
+from ..kernels.latents.integrand import log_normal
+from ..kernels.latents.rules import grid_rule
 from .priors import LOGITS, Sites
 from .program import FactoryProgram
+from .rows.clusters import intercepts_of, joined, part_of, stack_of
 
 #: A latent counts towards the effective dimension if it carries this share of the logits' variance.
 _USED_SHARE = 0.01

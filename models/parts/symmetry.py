@@ -9,10 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from ..base import Params, Symmetry
-from ..kernels import rotations
-from ..kernels.basis import resample_basis
-from .clusters import intercepts_of
+from ..kernels.latents import rotations
+from ..kernels.latents.basis import resample_basis
 from .priors import LOGITS, SHIFT
+from .rows.clusters import intercepts_of
 from .structure import CATEGORY_SCALE
 
 

@@ -13,12 +13,12 @@ from ...data.errors import require_at_most, require_integer
 from ...data.limits import MAX_COMPONENTS, MAX_DENSE
 from ..base import Design, Model, Params, Symmetry
 from ..kernels.tables import distinct_rows
-from ..parts.closed_form import PairRows
-from ..parts.clusters import Clusters, MixedCurvature, MixedRows, intercepts_of, joined
 from ..parts.factory import CountModel, Factory
 from ..parts.intercepts import AnyConcentrationPrior
 from ..parts.priors import LOGITS
 from ..parts.program import FactoryProgram
+from ..parts.rows.closed_form import PairRows
+from ..parts.rows.clusters import Clusters, MixedCurvature, MixedRows, intercepts_of, joined
 from ..parts.structure import HYPERPARAMETER_START
 from ..parts.summaries import MixtureSummary
 from ..parts.symmetry import Relabellings

@@ -10,7 +10,7 @@ from ...data import Counts, InputError
 from ...data.errors import require_at_most, require_integer
 from ...data.limits import MAX_LATENTS
 from ..base import Design
-from ..kernels.rules import PriorSamples
+from ..kernels.latents.rules import PriorSamples
 from ..parts.factory import Factory, Parts
 from ..parts.intercepts import ConcentrationPrior, on_bias, require_scale
 from ..parts.scatter import DirichletScatter, NormalScatter, NoScatter, ScaledScatter, Scatter

@@ -1,7 +1,5 @@
 """Pictures that suit any fit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Pictures of a mixture's components and clusters."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

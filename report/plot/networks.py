@@ -1,7 +1,5 @@
 """The picture of a network's latents."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The rows that a picture shows."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

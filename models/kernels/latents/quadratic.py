@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..compiling import compiled
 from .batched import matmul, matvec, solve, transpose
-from .compiling import compiled
 from .integrand import Block, Centre, Integrand, Params, loadings_of, log_normal, posterior_whitener, predictor
 from .latent import centre_at_modes, weighted_points
 

@@ -1,7 +1,5 @@
 """Rows whose latents are integrated out numerically: the size of the rules, and what is computed with them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -12,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...data import Counts
-from ..base import Design, Params, Table
-from ..kernels import quadratic
-from ..kernels.blocks import REPLICATES, NetworkTable, kept_cells, map_rows, network_table
-from ..kernels.compiling import whole_lanes
-from ..kernels.integrand import Block, along, loadings_of, predictor
-from ..kernels.latent import weighted_points
-from ..kernels.rules import Rule, grid_rule, random_rule, student_scales, working_rule
-from ..kernels.tables import distinct_rows
+from ....data import Counts
+from ...base import Design, Params, Table
+from ...kernels.compiling import whole_lanes
+from ...kernels.latents import quadratic
+from ...kernels.latents.blocks import REPLICATES, NetworkTable, kept_cells, map_rows, network_table
+from ...kernels.latents.integrand import Block, along, loadings_of, predictor
+from ...kernels.latents.latent import weighted_points
+from ...kernels.latents.rules import Rule, grid_rule, random_rule, student_scales, working_rule
+from ...kernels.tables import distinct_rows
+from ..scatter import Scatter
+from ..structure import Factors
 from .components import FactoryRows
-from .scatter import Scatter
-from .structure import Factors
 
 #: Networks share compiled code in steps of this many latents.
 _LATENT_SLOTS = 4

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from .compiling import LANES, whole_lanes
+from ..compiling import LANES, whole_lanes
+from ..sparse import padded
+from ..tables import DistinctRows
 from .integrand import Block
 from .rules import Rule
-from .sparse import padded
-from .tables import DistinctRows
 
 #: Independent rules behind each reported integral and its error.
 REPLICATES = 8

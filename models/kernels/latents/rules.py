@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ...data.errors import require_integer
-from ..specs import register
-from .compiling import whole_lanes
+from ....data.errors import require_integer
+from ...specs import register
+from ..compiling import whole_lanes
 
 #: A normal prior has no mass that matters beyond this many standard deviations.
 _GRID_RADIUS = 7.0

@@ -1,7 +1,5 @@
 """What all dice factories share: rows are independent and multinomial, given their probability vectors q."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...data import Counts
-from ..base import Curvature, Design, Params, Rows
-from ..kernels.tables import distinct_rows
+from ....data import Counts
+from ...base import Curvature, Design, Params, Rows
+from ...kernels.tables import distinct_rows
 
 
 class FactoryRows(Rows):

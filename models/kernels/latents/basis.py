@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .compiling import compiled
+from ..compiling import compiled
 
 _N_CHOICES = 32
 

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..special import bounded_exp, exponent_range, log_rising, rising_derivatives, rough_rising
 from .batched import inverse_cholesky
 from .rules import Rule
-from .special import bounded_exp, exponent_range, log_rising, rising_derivatives, rough_rising
 
 type Params = dict[str, Any]
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from ...data import Counts
-from ..base import Design, Params
-from ..kernels.compiling import compiled
-from ..kernels.special import (
+from ....data import Counts
+from ...base import Design, Params
+from ...kernels.compiling import compiled
+from ...kernels.special import (
     bounded_exp,
     digamma_gap,
     exponent_range,
@@ -21,7 +21,7 @@ from ..kernels.special import (
     rising_derivatives,
     rough_trigamma_gap,
 )
-from ..kernels.tables import DistinctRows, PairTable, distinct_rows
+from ...kernels.tables import DistinctRows, PairTable, distinct_rows
 from .components import ComponentCurvature, Derivatives, FactoryRows
 
 #: With this many nonzero cells for each category, none is likely to be rare in a component.

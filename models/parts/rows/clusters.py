@@ -1,7 +1,5 @@
 """Discrete structure: each row comes from one of several components."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,12 +10,12 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from ...data import Counts
-from ..base import Curvature, Design, Model, Params, Table
-from ..kernels.compiling import whole_lanes
+from ....data import Counts
+from ...base import Curvature, Design, Model, Params, Table
+from ...kernels.compiling import whole_lanes
+from ..priors import LOGITS
 from .components import ComponentCurvature, FactoryRows
 from .integrated import IntegratedRows
-from .priors import LOGITS
 
 
 class Clusters(NamedTuple):

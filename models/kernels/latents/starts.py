@@ -6,8 +6,8 @@ from itertools import count
 import numpy as np
 from scipy import special
 
+from ..tables import DistinctRows
 from .integrand import Params
-from .tables import DistinctRows
 
 
 def _principal(rows: DistinctRows, weights: np.ndarray, log_u: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...data import Counts
-from ..base import Design, Params
-from ..kernels import quadratic
-from ..kernels.batched import inverse_cholesky, matmul, transpose
-from ..kernels.blocks import NetworkTable, sum_rows
-from ..kernels.integrand import Block, loadings_of, posterior_whitener
-from ..kernels.latent import centre_at_modes
+from ....data import Counts
+from ...base import Design, Params
+from ...kernels.latents import quadratic
+from ...kernels.latents.batched import inverse_cholesky, matmul, transpose
+from ...kernels.latents.blocks import NetworkTable, sum_rows
+from ...kernels.latents.integrand import Block, loadings_of, posterior_whitener
+from ...kernels.latents.latent import centre_at_modes
 from .components import ComponentCurvature, Derivatives
 from .integrated import IntegratedRows
 

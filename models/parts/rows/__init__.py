@@ -1,0 +1,1 @@
+"""Each kind of row's likelihood, and its curvature."""

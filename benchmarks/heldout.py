@@ -12,10 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tables import people
 
 import dicefactory as dice
 from dicefactory.cli.tables import parse_model
+
+
+def people(counts):
+    return counts.rows.str.extract(r"TS(\d+)", expand=False).astype(int).to_numpy()
 
 
 def split(name):

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from heldout import people
 from numpyro.infer import SVI, Trace_ELBO, autoguide
-from tables import people
 
 import dicefactory as dice
 

@@ -174,7 +174,7 @@ class ChangePoints(Printable):
     @property
     def dispersion(self) -> float:
         """The negative binomial's posterior mean φ, or else zero. A count of mean m has the variance m + φm²."""
-        weights = sum(share * self._exact.node_probabilities(k) for k, share in self.probabilities.items())
+        weights = np.sum([share * self._exact.node_probabilities(k) for k, share in self.probabilities.items()], 0)
         return float(self._exact.dispersions @ weights)
 
     def _given(self, statistics: np.ndarray) -> list[Mixtures]:

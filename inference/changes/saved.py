@@ -1,7 +1,7 @@
 """Change points, as the groups of a netCDF file."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -54,7 +54,9 @@ def _groups(result: ChangePoints) -> netcdf.Groups:
 def read(tree: xr.DataTree, make: type[ChangePoints]) -> ChangePoints:
     own, steps, faces = netcdf.values(tree), netcdf.labels_from(tree["steps"]), netcdf.labels_from(tree["faces"])
     # Format 1 has only dice, with a single node, and holds a variational die's statistics with its prior added.
-    model = json.loads(tree.attrs["model"]) if "model" in tree.attrs else {"name": "die", "numbers": False}
+    model: dict[str, Any] = (
+        json.loads(tree.attrs["model"]) if "model" in tree.attrs else {"name": "die", "numbers": False}
+    )
     table = netcdf.counts_from(tree["counts"], faces) if "counts" in tree else None
     throws = Throws(steps, faces, own.get("codes"), table, model["numbers"], own.get("exposure"))
     kind = SEGMENTS[model["name"]]

@@ -62,10 +62,8 @@ def factorize(
         from .chains import run_chains  # slow to import
 
         sides, tree, n_factors = run_chains(model, data, start, draws, warmup, chains, seed, rng)
-        noise, converged = (
-            float(np.sqrt(np.mean(tree["posterior"]["noise"].values ** 2))),
-            bool(tree.attrs["converged"]),
-        )
+        noise = float(np.sqrt(np.mean(tree["posterior"].dataset["noise"].values ** 2)))
+        converged = bool(tree.attrs["converged"])
         return Factorization(model, data, method, n_factors, noise, converged, seed, sides, data.moments, tree)
 
     solution, beliefs = variational.solve(model, data, *start), []

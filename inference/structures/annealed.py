@@ -1,7 +1,7 @@
 """Candidates' marginal likelihoods, by annealing in both directions along whichever paths help most."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Annealed(Ledger):
                 richer.warm_up(n_moves // 2, TARGET_ACCEPT)
             if not simpler:
                 richer.fit_reference(max(n_moves // 4, 16), TARGET_ACCEPT, TUNING_LENGTH)
-            path = paths.from_nested if simpler else paths.from_reference
+            path: Callable[..., float] = paths.from_nested if simpler else paths.from_reference
             log_weights = []
             for _ in range(_RUNS):
                 for chain in chains * (n_moves // 5):

@@ -155,7 +155,7 @@ def parameters(results: ChangePoints | Sequence[ChangePoints], ax: Axes | None =
     for k, result in enumerate(_several(results)):
         (column, title), width = _chosen(result, name), len(result.parameter_names)
         ends = result.parameters(0.999).to_numpy().reshape(2, width, 3)[:, column, 1:]
-        grid = np.sort(np.linspace(*ends.T, 152)[1:-1].ravel())  # a density may be infinite at an end
+        grid = np.sort(np.linspace(ends[:, 0], ends[:, 1], 152)[1:-1].ravel())  # a density may be infinite at an end
         densities = result.parameter_density(grid).to_numpy().reshape(-1, 2, width)[..., column]
         kind = "die" if result.model == "die" else "segment"
         for order, density, colour in zip(("first", "second"), densities.T, COLOURS, strict=False):

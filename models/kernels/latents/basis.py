@@ -31,7 +31,7 @@ def _resampled(sides: list[Array], pairs: Array, turning: Array, uniforms: Array
     width = (n_categories + n_rows) ** -0.5
 
     def amounts(uniform: Array, spacing: Array | float) -> Array:
-        return (np.arange(_N_CHOICES) - jnp.floor(_N_CHOICES * uniform[0])) * spacing * uniform[1]
+        return (jnp.arange(_N_CHOICES) - jnp.floor(_N_CHOICES * uniform[0])) * spacing * uniform[1]
 
     def total(values: Array) -> Array:
         return values.sum(-1, keepdims=True)

@@ -14,6 +14,10 @@ from .chain import SETTLING, Chain
 from .nuts import Settings
 from .trajectory import Space
 
+#: On a small table the integrator is accurate right up to where it diverges, so the acceptance rate gives no warning.
+#: This step is still stable where the density is five times as narrow as usual.
+_LONGEST_STEP = 0.3
+
 
 class Draws(NamedTuple):
     flats: np.ndarray  # (chain, draw, site): the flattened sites, without the rows' latents
@@ -35,6 +39,7 @@ def sample(joint: Joint, n_chains: int, settings: Settings, rng: np.random.Gener
         chain = Chain(space, space.table.design, target.layout.unflatten(job[0]), information, job[1])
         chain.settle(SETTLING)
         chain.warm_up(settings.warmup, settings.target_accept)
+        chain.step = min(chain.step, _LONGEST_STEP)
         return chain
 
     def run(chain: Chain) -> list[dict[str, Any]]:

@@ -15,6 +15,14 @@ def _shared_compilation(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _room_for_compiled_code():
+    """Each compiled kernel takes memory maps, and Linux allows a process only 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if "DICEFACTORY_DATA" not in os.environ:

@@ -25,7 +25,8 @@ def test_north_carolina():
 def test_real_tables(shared_data):
     kidney = dice.datasets.kidney_cancer(shared_data / "rates/KidneyCancerClean.csv")
     rats, missouri = (
-        dice.read_rates(shared_data / f"rates/{name}.csv") for name in ("rat_tumours", "missouri_stomach_cancer")
+        dice.read_rates(shared_data / f"rates/{name}.csv", "y", trials)
+        for name, trials in (("rat_tumours", "K"), ("missouri_stomach_cancer", "n"))
     )
     for columns, prior, log_evidence in [
         ((kidney["deaths"], kidney["person_years"]), (15.706, 303_124), -7745.715),

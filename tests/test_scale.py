@@ -153,7 +153,7 @@ def test_extreme_sizes_against_mpmath(alpha, n_categories, total):
     def term(u, count):
         return mpmath.loggamma(u + int(count)) - mpmath.loggamma(u) - mpmath.loggamma(int(count) + 1)
 
-    exact = sum(map(term, map(mpmath.mpf, u[:200]), counts, strict=True)) - term(mpmath.fsum(u), counts.sum())
+    exact = sum(map(term, map(mpmath.mpf, u[:200]), counts[:200], strict=True)) - term(mpmath.fsum(u), counts.sum())
     score = dice.from_params(dice.Dirichlet(), {"concentration": u}).score(counts).item()
     # Terms of size F log F cancel, so a few roundings of that size remain.
     assert score == pytest.approx(float(exact), abs=1e-9 + 8 * np.finfo(float).eps * total * np.log(total))

@@ -43,7 +43,8 @@ def require_counts(matrix: sparse.csr_array, categories: pd.Index) -> None:
             refuse_as("proportions", f"each {name} is whole numbers times a factor of its own")
         for base in (np.e, 2, 10) if lines.data.max(initial=0) < _LARGEST_LOGARITHM else ():
             undone = sparse.csr_array((np.expm1(lines.data * np.log(base)), lines.indices, lines.indptr), lines.shape)
-            if _are_equal(_totals(undone)) or _are_rescaled(undone) or _are_multiples(undone.data):
+            fractions = undone.data[lines.data % 1 > 0]  # in base 2 or 10, any whole number is a logarithm of one
+            if _are_equal(_totals(undone)) or _are_rescaled(undone) or _are_multiples(fractions):
                 refuse_as("log-normalised values", f"each is log(1 + x), to base {base:.3g}, of scaled counts")
 
 

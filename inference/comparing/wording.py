@@ -206,7 +206,10 @@ def model_table(result: Comparison) -> pd.DataFrame:
 def legend(result: Comparison) -> str:
     """What the tables' words mean."""
     if result.criterion != MARGINAL_LIKELIHOOD:
-        total = "the log probability of the held-out rows in nats; ± is the standard error of its gap to the highest."
+        total = (
+            "the log probability of the held-out rows in nats; ± is the standard error of its gap to the highest, "
+            "and of the highest itself."
+        )
     elif any(np.isfinite(fit.log_evidence) for fit in result.fits.values()):
         total = "the log marginal likelihood in nats: a model's best fit, less the price of its parameters."
     else:
